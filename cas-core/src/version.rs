@@ -1,0 +1,106 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::{Error, ErrorKind};
+
+/// A value together with the version at which it was read or written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stored<T> {
+    /// The value.
+    pub value: T,
+    /// Its version.
+    pub version: Version,
+}
+
+/// One state of one entity: a change count and 64 random bits.
+///
+/// The random bits keep a version from repeating after a delete, a restore or a failover, so its
+/// text serves as an HTTP `ETag`.
+///
+/// ```
+/// let version: cas_core::Version = "42-9f3a6c01d27be845".parse()?;
+/// assert_eq!(version.number(), 42);
+/// assert_eq!(version.to_string(), "42-9f3a6c01d27be845");
+/// # Ok::<(), cas_core::Error>(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Version {
+    number: u64,
+    nonce: u64,
+}
+
+impl Version {
+    pub(crate) fn new(number: u64, nonce: u64) -> Self {
+        Self { number, nonce }
+    }
+
+    /// A version that no entity has had before.
+    pub(crate) fn fresh(number: u64) -> Self {
+        Self { number, nonce: rand::random() }
+    }
+
+    /// How many changes the entity has seen: 1 once created, 0 if another client wrote it.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    pub(crate) fn nonce(&self) -> u64 {
+        self.nonce
+    }
+
+    /// The text of this version, as `Display` writes it, without the formatting machinery.
+    pub fn to_bytes(&self) -> impl AsRef<[u8]> + use<> {
+        let mut text = smallvec::SmallVec::<[u8; 40]>::new();
+        text.extend_from_slice(itoa::Buffer::new().format(self.number).as_bytes());
+        text.push(b'-');
+        let digits: [u8; 16] = std::array::from_fn(|place| {
+            b"0123456789abcdef"[(self.nonce >> (60 - 4 * place)) as usize & 0xf]
+        });
+        text.extend_from_slice(&digits);
+        text
+    }
+
+    /// Accepts only what `Display` writes, because servers compare versions as text.
+    pub(crate) fn parse(text: &[u8]) -> Option<Self> {
+        let (number, nonce) = str::from_utf8(text).ok()?.split_once('-')?;
+        let version = Self::new(number.parse().ok()?, u64::from_str_radix(nonce, 16).ok()?);
+        (version.to_bytes().as_ref() == text).then_some(version)
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&String::from_utf8_lossy(self.to_bytes().as_ref()))
+    }
+}
+
+impl fmt::Debug for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Version({self})")
+    }
+}
+
+impl FromStr for Version {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::parse(text.as_bytes()).ok_or_else(|| {
+            Error::new(ErrorKind::InvalidInput, "a version looks like `42-9f3a6c01d27be845`")
+        })
+    }
+}
+
+impl Serialize for Version {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Version {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        text.parse().map_err(|error: Error| de::Error::custom(error.message()))
+    }
+}

@@ -1,0 +1,1 @@
+//! The `Versioned` derive macro.

@@ -1,0 +1,1 @@
+//! Real servers and faulty networks for the tests and benchmarks.
