@@ -1,1 +1,55 @@
-//! The `Versioned` derive macro.
+//! The `Versioned` derive macro. Use it through `cas-core`, which re-exports it.
+
+mod attr;
+mod check;
+mod entity;
+mod errors;
+mod expand;
+mod fingerprint;
+mod stub;
+
+use proc_macro::TokenStream;
+use syn::{DeriveInput, parse_macro_input};
+
+use crate::attr::StructAttrs;
+use crate::entity::Entity;
+use crate::errors::Errors;
+
+/// Makes a struct with named fields an entity that a repository can store.
+///
+/// Each field may be of any type that implements serde's `Serialize` and `Deserialize`. The struct
+/// itself needs only `Clone`. Options go in `#[versioned(..)]`:
+///
+/// | On the struct | Effect |
+/// |---|---|
+/// | `prefix = "account"` | Keys are `account:<id>`. The default is the type's name in snake case. |
+/// | `ttl = "30m"` | Entities expire. |
+/// | `json`, `bincode` | Packs all fields into the one hash field `value`. |
+/// | `schema = 2, upgrade = path` | Runs `path` on reading a record of a lower schema number. |
+/// | `counter = "version"` | Checks and raises an integer hash field that other clients share. |
+/// | `crate = path` | Where to find `cas_core`. |
+///
+/// | On a field | Effect |
+/// |---|---|
+/// | `id` | The id, or one part of it. The default is the field called `id`. |
+/// | `hash_tag` | Puts this id field in braces, so that it chooses the Cluster slot. |
+/// | `rename = "name"` | Stores the field under another name. |
+/// | `alias = "name"` | Also reads this name, and writes to it where it is stored. Repeatable. |
+/// | `default`, `default = path` | The value of a field that is not stored. |
+/// | `skip` | Never stores the field. It reads as its default. |
+/// | `bincode` | Stores the field in bincode rather than as text or JSON. |
+#[proc_macro_derive(Versioned, attributes(versioned))]
+pub fn derive_versioned(input: TokenStream) -> TokenStream {
+    let input = parse_macro_input!(input as DeriveInput);
+    let mut errors = Errors::default();
+    let attrs = StructAttrs::parse(&input.attrs, &mut errors);
+    let entity = Entity::parse(&input, &attrs, &mut errors);
+    if let Some(entity) = &entity {
+        check::all(entity, &mut errors);
+    }
+    match (&entity, errors.into_tokens()) {
+        (Some(entity), None) => expand::versioned(entity),
+        (_, errors) => stub::versioned(&input, &attrs, entity.as_ref(), errors),
+    }
+    .into()
+}

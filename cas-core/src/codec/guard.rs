@@ -1,0 +1,216 @@
+//! Keeps corrupt data from exhausting the stack or the heap while it is decoded.
+
+use std::cell::Cell;
+use std::fmt;
+
+use serde::Deserializer;
+use serde::de::{DeserializeSeed, EnumAccess, Error, MapAccess, SeqAccess, VariantAccess, Visitor};
+
+use super::MAX_DEPTH;
+use super::flaw::Flaw;
+
+/// Elements such as `()` take no bytes, so a collection may be this much longer than its input.
+const EMPTY_ELEMENTS: usize = 1024;
+
+/// Runs `decode` with the limits for an input of `input_len` bytes.
+#[inline]
+pub(super) fn limit<T>(
+    input_len: usize,
+    decode: impl FnOnce(Limits<'_>) -> Result<T, Flaw>,
+) -> Result<T, Flaw> {
+    let too_deep = Cell::new(false);
+    let limits = Limits { depth: MAX_DEPTH, len: input_len + EMPTY_ELEMENTS, too_deep: &too_deep };
+    decode(limits).map_err(|flaw| if too_deep.get() { Flaw::TooDeep } else { flaw })
+}
+
+/// What is still allowed at one level of a value.
+#[derive(Clone, Copy)]
+pub(super) struct Limits<'a> {
+    depth: u8,
+    len: usize,
+    /// Tells the cause past the format's own error type.
+    too_deep: &'a Cell<bool>,
+}
+
+impl<'a> Limits<'a> {
+    /// Puts a deserializer, or any part of serde's protocol, under these limits.
+    pub(super) fn on<T>(self, inner: T) -> Guard<'a, T> {
+        Guard { inner, limits: self }
+    }
+
+    /// Goes down one level, to contents that claim `len` elements.
+    fn enter<T, E: Error>(self, inner: T, len: Option<usize>) -> Result<Guard<'a, T>, E> {
+        let Some(depth) = self.depth.checked_sub(1) else {
+            self.too_deep.set(true);
+            return Err(E::custom("too deep"));
+        };
+        if len.is_some_and(|len| len > self.len) {
+            return Err(E::custom("too long"));
+        }
+        Ok(Self { depth, ..self }.on(inner))
+    }
+}
+
+/// Behaves as `inner` does, and passes its limits on to whatever `inner` hands out.
+pub(super) struct Guard<'a, T> {
+    inner: T,
+    limits: Limits<'a>,
+}
+
+macro_rules! forward_requests {
+    ($($method:ident($($arg:ident: $ty:ty),*))*) => {$(
+        fn $method<V: Visitor<'de>>(self, $($arg: $ty,)* visitor: V) -> Result<V::Value, Self::Error> {
+            self.inner.$method($($arg,)* self.limits.on(visitor))
+        }
+    )*};
+}
+
+impl<'de, D: Deserializer<'de>> Deserializer<'de> for Guard<'_, D> {
+    type Error = D::Error;
+
+    forward_requests! {
+        deserialize_any() deserialize_ignored_any() deserialize_identifier()
+        deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
+        deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
+        deserialize_bool() deserialize_f32() deserialize_f64() deserialize_char()
+        deserialize_str() deserialize_bytes() deserialize_option() deserialize_unit()
+        deserialize_seq() deserialize_map() deserialize_tuple(len: usize)
+        deserialize_unit_struct(name: &'static str)
+        deserialize_newtype_struct(name: &'static str)
+        deserialize_tuple_struct(name: &'static str, len: usize)
+        deserialize_struct(name: &'static str, fields: &'static [&'static str])
+        deserialize_enum(name: &'static str, variants: &'static [&'static str])
+    }
+
+    // For owned data bincode allocates whatever length is claimed. Borrowed data must be there.
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.deserialize_str(visitor)
+    }
+
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.deserialize_bytes(visitor)
+    }
+
+    fn is_human_readable(&self) -> bool {
+        self.inner.is_human_readable()
+    }
+}
+
+macro_rules! forward_scalars {
+    ($($method:ident($($value:ident: $ty:ty)?))*) => {$(
+        fn $method<E: Error>(self, $($value: $ty)?) -> Result<V::Value, E> {
+            self.inner.$method($($value)?)
+        }
+    )*};
+}
+
+impl<'de, V: Visitor<'de>> Visitor<'de> for Guard<'_, V> {
+    type Value = V::Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.expecting(f)
+    }
+
+    forward_scalars! {
+        visit_i8(v: i8) visit_i16(v: i16) visit_i32(v: i32) visit_i64(v: i64) visit_i128(v: i128)
+        visit_u8(v: u8) visit_u16(v: u16) visit_u32(v: u32) visit_u64(v: u64) visit_u128(v: u128)
+        visit_bool(v: bool) visit_f32(v: f32) visit_f64(v: f64) visit_char(v: char)
+        visit_str(v: &str) visit_borrowed_str(v: &'de str) visit_string(v: String)
+        visit_bytes(v: &[u8]) visit_borrowed_bytes(v: &'de [u8]) visit_byte_buf(v: Vec<u8>)
+        visit_none() visit_unit()
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, value: D) -> Result<V::Value, D::Error> {
+        self.inner.visit_some(self.limits.enter(value, None)?)
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, value: D) -> Result<V::Value, D::Error> {
+        self.inner.visit_newtype_struct(self.limits.enter(value, None)?)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, seq: A) -> Result<V::Value, A::Error> {
+        let len = seq.size_hint();
+        self.inner.visit_seq(self.limits.enter(seq, len)?)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<V::Value, A::Error> {
+        let len = map.size_hint();
+        self.inner.visit_map(self.limits.enter(map, len)?)
+    }
+
+    fn visit_enum<A: EnumAccess<'de>>(self, data: A) -> Result<V::Value, A::Error> {
+        self.inner.visit_enum(self.limits.on(data))
+    }
+}
+
+impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Guard<'_, S> {
+    type Value = S::Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<S::Value, D::Error> {
+        self.inner.deserialize(self.limits.on(value))
+    }
+}
+
+impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Guard<'_, A> {
+    type Error = A::Error;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
+        self.inner.next_element_seed(self.limits.on(seed))
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        self.inner.size_hint()
+    }
+}
+
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for Guard<'_, A> {
+    type Error = A::Error;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
+        self.inner.next_key_seed(self.limits.on(seed))
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
+        self.inner.next_value_seed(self.limits.on(seed))
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        self.inner.size_hint()
+    }
+}
+
+impl<'a, 'de, A: EnumAccess<'de>> EnumAccess<'de> for Guard<'a, A> {
+    type Error = A::Error;
+    type Variant = Guard<'a, A::Variant>;
+
+    fn variant_seed<S: DeserializeSeed<'de>>(
+        self,
+        seed: S,
+    ) -> Result<(S::Value, Self::Variant), A::Error> {
+        let (name, variant) = self.inner.variant_seed(seed)?;
+        Ok((name, self.limits.on(variant)))
+    }
+}
+
+impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Guard<'_, A> {
+    type Error = A::Error;
+
+    fn unit_variant(self) -> Result<(), A::Error> {
+        self.inner.unit_variant()
+    }
+
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, A::Error> {
+        self.inner.newtype_variant_seed(self.limits.enter(seed, None)?)
+    }
+
+    forward_requests! {
+        tuple_variant(len: usize)
+        struct_variant(fields: &'static [&'static str])
+    }
+}

@@ -1,0 +1,289 @@
+//! Compares values that need not implement `PartialEq`.
+//!
+//! A *trace* writes down every call that a value makes to a serializer. Unlike a stored format it
+//! loses nothing, so it tells `Some(None)` from `None` and infinity from `null`. Traces are never
+//! stored, and are compared byte for byte: no hash collision can hide a change.
+
+use serde::ser::{self, Serialize, Serializer};
+
+use super::flaw::Flaw;
+use super::{Buffer, MAX_DEPTH};
+
+/// Appends the trace of `value`, which is never empty, to `out`.
+pub(super) fn trace<V: Serialize>(value: &V, out: &mut Buffer) -> Result<(), Flaw> {
+    value.serialize(Tracer { out, depth: MAX_DEPTH, sort: false })
+}
+
+/// Whether `copy` equals `value`, whose trace is `traced`, but for the order within collections.
+///
+/// serde shows a `HashSet` as a sequence, and a decoded one iterates in another order.
+pub(super) fn equivalent<V: Serialize>(value: &V, traced: &[u8], copy: &V) -> bool {
+    let sorted = |value: &V| {
+        let mut out = Buffer::new();
+        value.serialize(Tracer { out: &mut out, depth: MAX_DEPTH, sort: true }).ok().map(|()| out)
+    };
+    let mut out = Buffer::new();
+    trace(copy, &mut out).is_ok()
+        && (out[..] == *traced || sorted(value).is_some_and(|value| Some(value) == sorted(copy)))
+}
+
+/// Opens each entry of a trace, so that no trace is the beginning of another.
+#[rustfmt::skip]
+enum Tag {
+    Bool, I8, I16, I32, I64, I128, U8, U16, U32, U64, U128, F32, F64, Char, Str, Bytes,
+    None, Some, Unit, Newtype, Name, Seq, Tuple, Map, Struct, End,
+}
+
+struct Tracer<'a> {
+    out: &'a mut Buffer,
+    /// The levels that are still allowed.
+    depth: u8,
+    sort: bool,
+}
+
+impl<'a> Tracer<'a> {
+    #[inline]
+    fn put(&mut self, tag: Tag, bytes: &[u8]) -> Result<(), Flaw> {
+        self.out.push(tag as u8);
+        self.out.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    #[inline]
+    fn put_counted(&mut self, tag: Tag, bytes: &[u8]) -> Result<(), Flaw> {
+        self.put(tag, &bytes.len().to_ne_bytes())?;
+        self.out.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    #[inline]
+    fn enter(self, tag: Tag) -> Result<Self, Flaw> {
+        self.out.push(tag as u8);
+        Ok(Self { depth: self.depth.checked_sub(1).ok_or(Flaw::TooDeep)?, ..self })
+    }
+
+    /// Notes a variant or a type. Within an untagged enum, nothing else may tell two apart.
+    fn named(mut self, name: &str) -> Result<Self, Flaw> {
+        self.put_counted(Tag::Name, name.as_bytes())?;
+        Ok(self)
+    }
+
+    #[inline]
+    fn compound(self, tag: Tag) -> Result<Compound<'a>, Flaw> {
+        let sort = self.sort && matches!(tag, Tag::Seq | Tag::Map);
+        Ok(Compound { tracer: self.enter(tag)?, starts: sort.then(Vec::new) })
+    }
+}
+
+macro_rules! scalars {
+    ($($method:ident($value:ident: $ty:ty) => $tag:ident($number:expr);)*) => {$(
+        #[inline]
+        fn $method(mut self, $value: $ty) -> Result<(), Flaw> {
+            self.put(Tag::$tag, &$number.to_ne_bytes())
+        }
+    )*};
+}
+
+impl<'a> Serializer for Tracer<'a> {
+    type Ok = ();
+    type Error = Flaw;
+    type SerializeSeq = Compound<'a>;
+    type SerializeTuple = Compound<'a>;
+    type SerializeTupleStruct = Compound<'a>;
+    type SerializeTupleVariant = Compound<'a>;
+    type SerializeMap = Compound<'a>;
+    type SerializeStruct = Compound<'a>;
+    type SerializeStructVariant = Compound<'a>;
+
+    scalars! {
+        serialize_bool(v: bool) => Bool(u8::from(v));
+        serialize_char(v: char) => Char(u32::from(v));
+        serialize_i8(v: i8) => I8(v);
+        serialize_i16(v: i16) => I16(v);
+        serialize_i32(v: i32) => I32(v);
+        serialize_i64(v: i64) => I64(v);
+        serialize_i128(v: i128) => I128(v);
+        serialize_u8(v: u8) => U8(v);
+        serialize_u16(v: u16) => U16(v);
+        serialize_u32(v: u32) => U32(v);
+        serialize_u64(v: u64) => U64(v);
+        serialize_u128(v: u128) => U128(v);
+        // The sign and payload of a NaN depend on the processor, and text does not keep them.
+        serialize_f32(v: f32) => F32(if v.is_nan() { f32::NAN } else { v });
+        serialize_f64(v: f64) => F64(if v.is_nan() { f64::NAN } else { v });
+    }
+
+    #[inline]
+    fn serialize_str(mut self, text: &str) -> Result<(), Flaw> {
+        self.put_counted(Tag::Str, text.as_bytes())
+    }
+
+    fn serialize_bytes(mut self, bytes: &[u8]) -> Result<(), Flaw> {
+        self.put_counted(Tag::Bytes, bytes)
+    }
+
+    #[inline]
+    fn serialize_none(mut self) -> Result<(), Flaw> {
+        self.put(Tag::None, &[])
+    }
+
+    fn serialize_some<V: Serialize + ?Sized>(self, value: &V) -> Result<(), Flaw> {
+        value.serialize(self.enter(Tag::Some)?)
+    }
+
+    fn serialize_unit(mut self) -> Result<(), Flaw> {
+        self.put(Tag::Unit, &[])
+    }
+
+    fn serialize_unit_struct(self, _: &str) -> Result<(), Flaw> {
+        self.serialize_unit()
+    }
+
+    fn serialize_unit_variant(self, _: &str, _: u32, variant: &str) -> Result<(), Flaw> {
+        self.named(variant)?.serialize_unit()
+    }
+
+    fn serialize_newtype_struct<V: Serialize + ?Sized>(
+        self,
+        name: &str,
+        value: &V,
+    ) -> Result<(), Flaw> {
+        value.serialize(self.named(name)?.enter(Tag::Newtype)?)
+    }
+
+    fn serialize_newtype_variant<V: Serialize + ?Sized>(
+        self,
+        _: &str,
+        _: u32,
+        variant: &'static str,
+        value: &V,
+    ) -> Result<(), Flaw> {
+        self.serialize_newtype_struct(variant, value)
+    }
+
+    #[inline]
+    fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'a>, Flaw> {
+        self.compound(Tag::Seq)
+    }
+
+    fn serialize_tuple(self, _: usize) -> Result<Compound<'a>, Flaw> {
+        self.compound(Tag::Tuple)
+    }
+
+    fn serialize_tuple_struct(self, name: &str, _: usize) -> Result<Compound<'a>, Flaw> {
+        self.named(name)?.compound(Tag::Tuple)
+    }
+
+    fn serialize_tuple_variant(
+        self,
+        _: &str,
+        _: u32,
+        variant: &str,
+        _: usize,
+    ) -> Result<Compound<'a>, Flaw> {
+        self.named(variant)?.compound(Tag::Tuple)
+    }
+
+    fn serialize_map(self, _: Option<usize>) -> Result<Compound<'a>, Flaw> {
+        self.compound(Tag::Map)
+    }
+
+    fn serialize_struct(self, name: &str, _: usize) -> Result<Compound<'a>, Flaw> {
+        self.named(name)?.compound(Tag::Struct)
+    }
+
+    fn serialize_struct_variant(
+        self,
+        _: &str,
+        _: u32,
+        variant: &str,
+        _: usize,
+    ) -> Result<Compound<'a>, Flaw> {
+        self.named(variant)?.compound(Tag::Struct)
+    }
+
+    /// The compact form of a type such as a UUID is as exact, and quicker to write.
+    fn is_human_readable(&self) -> bool {
+        false
+    }
+}
+
+struct Compound<'a> {
+    tracer: Tracer<'a>,
+    /// Where each element begins, if they are to be sorted.
+    starts: Option<Vec<usize>>,
+}
+
+impl Compound<'_> {
+    fn element<V: Serialize + ?Sized>(&mut self, value: &V) -> Result<(), Flaw> {
+        if let Some(starts) = &mut self.starts {
+            starts.push(self.tracer.out.len());
+        }
+        self.continue_element(value)
+    }
+
+    fn continue_element<V: Serialize + ?Sized>(&mut self, value: &V) -> Result<(), Flaw> {
+        value.serialize(Tracer { out: self.tracer.out, ..self.tracer })
+    }
+
+    #[inline]
+    fn finish(mut self) -> Result<(), Flaw> {
+        if let Some(starts) = self.starts {
+            sort_elements(self.tracer.out, starts);
+        }
+        self.tracer.put(Tag::End, &[])
+    }
+}
+
+fn sort_elements(out: &mut Buffer, mut bounds: Vec<usize>) {
+    bounds.push(out.len());
+    let mut elements: Vec<_> = bounds.windows(2).map(|pair| &out[pair[0]..pair[1]]).collect();
+    elements.sort_unstable();
+    let sorted = elements.concat();
+    out[bounds[0]..].copy_from_slice(&sorted);
+}
+
+macro_rules! compounds {
+    ($($kind:ident::$method:ident($($name:ident)?))*) => {$(
+        impl ser::$kind for Compound<'_> {
+            type Ok = ();
+            type Error = Flaw;
+
+            fn $method<V: Serialize + ?Sized>(&mut self, $($name: &str,)? value: &V) -> Result<(), Flaw> {
+                $(self.element($name)?;)?
+                self.element(value)
+            }
+
+            #[inline]
+            fn end(self) -> Result<(), Flaw> {
+                self.finish()
+            }
+        }
+    )*};
+}
+
+compounds! {
+    SerializeSeq::serialize_element()
+    SerializeTuple::serialize_element()
+    SerializeTupleStruct::serialize_field()
+    SerializeTupleVariant::serialize_field()
+    SerializeStruct::serialize_field(name)
+    SerializeStructVariant::serialize_field(name)
+}
+
+impl ser::SerializeMap for Compound<'_> {
+    type Ok = ();
+    type Error = Flaw;
+
+    fn serialize_key<K: Serialize + ?Sized>(&mut self, key: &K) -> Result<(), Flaw> {
+        self.element(key)
+    }
+
+    fn serialize_value<V: Serialize + ?Sized>(&mut self, value: &V) -> Result<(), Flaw> {
+        self.continue_element(value)
+    }
+
+    fn end(self) -> Result<(), Flaw> {
+        self.finish()
+    }
+}

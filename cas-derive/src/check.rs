@@ -1,0 +1,171 @@
+//! The rules that span several options or fields, one function each.
+
+use std::collections::HashMap;
+
+use quote::ToTokens;
+use syn::Meta;
+
+use crate::attr::{name, value};
+use crate::entity::{Entity, Field};
+use crate::errors::Errors;
+
+/// The key prefix of the library's own helper keys.
+const HELPER_PREFIX: &str = "_cas";
+
+/// The hash field that holds a packed entity.
+const PACKED_FIELD: &str = "value";
+
+pub fn all(entity: &Entity, errors: &mut Errors) {
+    owns_its_data(entity, errors);
+    has_an_id(entity, errors);
+    prefix_is_not_reserved(entity, errors);
+    has_one_layout(entity, errors);
+    schema_comes_with_upgrade(entity, errors);
+    has_one_hash_tag(entity, errors);
+    names_are_free(entity, errors);
+    counter_is_free(entity, errors);
+    for field in &entity.fields {
+        id_is_stored_plainly(field, errors);
+        skipped_field_has_no_storage(field, errors);
+        field_suits_layout(entity, field, errors);
+    }
+}
+
+fn owns_its_data(entity: &Entity, errors: &mut Errors) {
+    for lifetime in entity.input.generics.lifetimes() {
+        errors.at(lifetime, "an entity cannot borrow; use owned types such as `String`");
+    }
+}
+
+fn has_an_id(entity: &Entity, errors: &mut Errors) {
+    if entity.ids().next().is_none() {
+        let message = "no id; call a field `id`, or mark one or more with `#[versioned(id)]`";
+        errors.at(&entity.input.ident, message);
+    }
+}
+
+fn prefix_is_not_reserved(entity: &Entity, errors: &mut Errors) {
+    if entity.prefix().split(':').next() == Some(HELPER_PREFIX) {
+        let message =
+            format!("`{HELPER_PREFIX}` is reserved for helper keys; choose another prefix");
+        errors.at(&entity.attrs.prefix, message);
+    }
+}
+
+fn has_one_layout(entity: &Entity, errors: &mut Errors) {
+    if let (Some(_), Some(bincode)) = (&entity.attrs.json, &entity.attrs.bincode) {
+        errors.at(bincode, "an entity is packed as `json` or as `bincode`; remove one");
+    }
+}
+
+fn schema_comes_with_upgrade(entity: &Entity, errors: &mut Errors) {
+    let number = entity.attrs.schema.as_ref().map_or(Some(1), |schema| schema.value);
+    match (number, &entity.attrs.upgrade) {
+        (Some(1), Some(upgrade)) => {
+            errors.at(upgrade, "`upgrade` would never run; add `schema = 2` or higher");
+        }
+        (Some(2..), None) => {
+            let message = "older records need converting; add `upgrade = path::to::function`";
+            errors.at(&entity.attrs.schema, message);
+        }
+        _ => {}
+    }
+}
+
+fn has_one_hash_tag(entity: &Entity, errors: &mut Errors) {
+    let mut taken = entity.prefix().contains('{');
+    for field in &entity.fields {
+        let Some(tag) = &field.attrs.hash_tag else { continue };
+        if !field.is_id {
+            errors
+                .at(tag, "only an id field can be a hash tag; write `#[versioned(id, hash_tag)]`");
+        } else if std::mem::replace(&mut taken, true) {
+            errors.at(tag, "Redis uses only the first braces in a key; remove this `hash_tag`");
+        }
+    }
+}
+
+fn names_are_free(entity: &Entity, errors: &mut Errors) {
+    let mut owners = HashMap::new();
+    for (_, field) in entity.stored() {
+        let own = value(&field.attrs.rename)
+            .map_or(field.ident.to_token_stream(), ToTokens::to_token_stream);
+        let aliases = field.aliases().map(|alias| (alias.value(), alias.to_token_stream()));
+        for (name, culprit) in [(field.name(), own)].into_iter().chain(aliases) {
+            // Inside a packed entity, names cannot meet the library's own.
+            if name.starts_with('_') && !entity.is_packed() {
+                let message = "stored names that begin with `_` are reserved; \
+                               choose another with `rename = \"name\"`, or `skip` the field";
+                errors.at(culprit, message);
+            } else if let Some(owner) = owners.insert(name.clone(), field.ident) {
+                errors.at(
+                    culprit,
+                    format!("field `{owner}` already uses the name `{name}`; choose another"),
+                );
+            }
+        }
+    }
+}
+
+fn counter_is_free(entity: &Entity, errors: &mut Errors) {
+    let Some(counter) = value(&entity.attrs.counter) else { return };
+    let name = counter.value();
+    let uses_name =
+        |field: &Field| field.name() == name || field.aliases().any(|alias| alias.value() == name);
+    if name.starts_with('_') || entity.is_packed() && name == PACKED_FIELD {
+        errors.at(counter, format!("the hash field `{name}` is reserved; choose another counter"));
+    } else if !entity.is_packed() && entity.stored().any(|(_, field)| uses_name(field)) {
+        let message = format!(
+            "the counter is kept outside the struct; remove the field `{name}` and read \
+             `version.number()` instead"
+        );
+        errors.at(counter, message);
+    }
+}
+
+fn id_is_stored_plainly(field: &Field, errors: &mut Errors) {
+    if field.is_id {
+        let attrs = &field.attrs;
+        let options = [
+            attrs.skip.as_ref().map(|option| &option.meta),
+            attrs.default.as_ref().map(|option| &option.meta),
+            attrs.bincode.as_ref().map(|option| &option.meta),
+        ];
+        refuse(options.into_iter().flatten(), "an id field", errors);
+    }
+}
+
+fn skipped_field_has_no_storage(field: &Field, errors: &mut Errors) {
+    if field.attrs.skip.is_some() && !field.is_id {
+        let names =
+            field.attrs.rename.iter().chain(&field.attrs.aliases).map(|option| &option.meta);
+        let format = field.attrs.bincode.iter().map(|option| &option.meta);
+        refuse(names.chain(format), "a skipped field", errors);
+    }
+}
+
+fn field_suits_layout(entity: &Entity, field: &Field, errors: &mut Errors) {
+    if field.attrs.skip.is_some() {
+        return;
+    }
+    if entity.is_packed() && !field.is_id {
+        let format = field.attrs.bincode.iter().map(|option| &option.meta);
+        refuse(format, "a field of a packed entity", errors);
+    }
+    if entity.attrs.bincode.is_some() {
+        let aliases = field.attrs.aliases.iter().map(|option| &option.meta);
+        for meta in aliases.chain(field.attrs.default.iter().map(|option| &option.meta)) {
+            let message = format!(
+                "packed bincode has no field names, so `{}` cannot work; use `schema` and `upgrade`",
+                name(meta)
+            );
+            errors.at(meta, message);
+        }
+    }
+}
+
+fn refuse<'a>(options: impl Iterator<Item = &'a Meta>, place: &str, errors: &mut Errors) {
+    for meta in options {
+        errors.at(meta, format!("`{}` does not apply to {place}; remove it", name(meta)));
+    }
+}
