@@ -1,18 +1,83 @@
-//! Versioned entities and their repository.
+//! Entities whose concurrent updates are never lost and never applied twice.
+//!
+//! Derive [`Versioned`] on a struct, get its [`Repository`] from a store, and update it with a
+//! closure. The closure runs in your task; its result is committed only if the entity has not changed
+//! meanwhile, and otherwise it runs again.
+//!
+//! ```
+//! use cas_core::{MemoryStore, Repository, Versioned};
+//!
+//! #[derive(Versioned, Clone, Debug)]
+//! struct Account {
+//!     id: u64,
+//!     balance: i64,
+//! }
+//!
+//! # #[tokio::main] async fn main() -> cas_core::Result<()> {
+//! let store = MemoryStore::new(); // or `cas_redis::RedisStore::connect(url).await?`
+//! let accounts = store.repository::<Account>();
+//! accounts.create(Account { id: 7, balance: 100 }).await?;
+//!
+//! let saved = accounts.update_with(&7, |old| Account { balance: old.balance + 1, ..old }).await?;
+//! assert_eq!((saved.value.balance, saved.version.number()), (101, 2));
+//! # Ok(()) }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | describe an entity | [`Versioned`](derive@Versioned) |
+//! | read and update one | [`Repository`], [`Change`], [`Increment`], [`Expiry`] |
+//! | update several at once, or publish with an update | [`Transaction`], [`Outbox`] |
+//! | set deadlines and limits | [`RetryPolicy`], [`Settings`] |
+//! | handle failures, and watch for contention | [`Error`], [`Stats`] |
+//! | test an application | [`MemoryStore`], [`Fault`] |
+//! | write a backend | [`store`] |
+//!
+//! # Features
+//!
+//! - `bincode` (default): `#[versioned(bincode)]` on fields and structs.
+//! - `conformance`: the test suite that every backend passes.
 
+mod catalog;
+mod change;
 mod codec;
+mod engine;
 mod entity;
 mod error;
+mod expiry;
+mod handle;
+mod increment;
 mod key;
+mod memory;
+mod outbox;
+mod plan;
+mod policy;
 mod record;
+mod repository;
+mod settings;
+mod stats;
+pub mod store;
+mod transaction;
 mod version;
 
 pub use cas_derive::Versioned;
+pub use change::Change;
 pub use codec::Upgrade;
 pub use entity::{Field, Versioned};
 pub use error::{Error, ErrorKind, Result};
+pub use expiry::Expiry;
+pub use handle::StoreHandle;
+pub use increment::{Increment, Integer};
 pub use key::Key;
-pub use record::{Patch, Record};
+pub use memory::{Fault, MemoryStore};
+pub use outbox::Outbox;
+pub use policy::RetryPolicy;
+pub(crate) use record::Patch;
+pub use record::Record;
+pub use repository::{Inspection, Locking, Repo, Repository};
+pub use settings::Settings;
+pub use stats::Stats;
+pub use transaction::Transaction;
 pub use version::{Stored, Version};
 
 // Lets the derive's `::cas_core` paths resolve in this crate's own tests.

@@ -102,8 +102,9 @@ impl Patch {
         self.0.0.iter().map(|(name, value)| (&name[..], value.as_deref()))
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.0.is_empty()
+    /// The bytes in all names and new values.
+    pub(crate) fn size(&self) -> usize {
+        self.changes().map(|(name, value)| name.len() + value.map_or(0, <[u8]>::len)).sum()
     }
 
     pub(crate) fn set(&mut self, name: &str, value: &[u8]) {

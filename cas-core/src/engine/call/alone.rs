@@ -1,0 +1,160 @@
+//! Reads and commits that share batches with other calls, but no heads and no groups.
+
+use std::future::Future;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Call, Verdict};
+use crate::engine::State;
+use crate::engine::head::Setback;
+use crate::engine::lane::{Answer, Cargo, Job, Route};
+use crate::store::{Action, Additions, Check, Commit, Message, Outcome, Step};
+use crate::{ErrorKind, Key, Record, Result};
+
+impl Call<'_> {
+    /// Makes this a call whose attempts read and commit by themselves.
+    pub fn go_alone(&mut self) {
+        self.merges = false;
+        if self.heads.is_empty() {
+            self.heads.push(self.viewer.pin(self.engine, &self.key));
+        }
+    }
+
+    /// The stored record under the call's key.
+    pub async fn read(&mut self) -> Result<Arc<Record>> {
+        loop {
+            let record = self.engine.with(|state| self.queue_read(state, self.key.clone()));
+            match timeout_at(self.viewer.deadline, record).await {
+                Ok(Ok(Ok(record))) => return Ok(record),
+                Ok(Ok(Err(error))) => {
+                    Box::pin(self.outage.ride_out(error, self.viewer.deadline)).await?;
+                }
+                _ => return Err(self.outage.timed_out(&self.key)),
+            }
+        }
+    }
+
+    /// The stored records under `keys`, each with its own error.
+    pub async fn read_many(&mut self, keys: &[Key]) -> Vec<Result<Arc<Record>>> {
+        let replies: Vec<_> = self
+            .engine
+            .with(|state| keys.iter().map(|key| self.queue_read(state, key.clone())).collect());
+        let mut records = Vec::with_capacity(keys.len());
+        for (key, reply) in keys.iter().zip(replies) {
+            records.push(match timeout_at(self.viewer.deadline, reply).await {
+                Ok(Ok(Err(error))) if error.kind() == ErrorKind::Unavailable => {
+                    self.key = key.clone();
+                    match self.outage.pause(error, self.viewer.deadline).await {
+                        Ok(()) => self.read().await,
+                        Err(error) => Err(error),
+                    }
+                }
+                Ok(Ok(record)) => record,
+                _ => Err(self.outage.timed_out(key)),
+            });
+        }
+        records
+    }
+
+    fn queue_read(&self, state: &mut State, key: Key) -> oneshot::Receiver<Result<Arc<Record>>> {
+        let (reply, record) = oneshot::channel();
+        let route = Route { shard: self.engine.store.shard_of(&key), cargo: Cargo::Reads };
+        state.lanes.push(route, Job::Read(key, reply));
+        record
+    }
+
+    /// Asks the store something that writes nothing, until it answers or the deadline passes.
+    pub async fn query<T, F>(&mut self, mut query: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        loop {
+            match timeout_at(self.viewer.deadline, query()).await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(error)) => self.outage.ride_out(error, self.viewer.deadline).await?,
+                Err(_) => return Err(self.outage.timed_out(&self.key)),
+            }
+        }
+    }
+
+    /// Commits `action` on the call's key if `check` holds.
+    pub async fn commit(
+        &mut self,
+        check: Check,
+        action: Action,
+        messages: Vec<Message>,
+    ) -> Result<Verdict> {
+        if Instant::now() >= self.viewer.deadline {
+            return Err(self.outage.timed_out(&self.key));
+        }
+        let mut commit = self.single_step(check, action);
+        commit.messages = messages;
+        let Answer { outcome, resends, .. } =
+            self.ask(commit, self.viewer.options.replicas).await?;
+        let result = match outcome {
+            Ok(Outcome::Committed) => Ok(()),
+            Ok(outcome) => Err(Setback::lost(matches!(outcome, Outcome::Held { .. }))),
+            Err(error) => Err(Setback::Failed(error)),
+        };
+        match self.count(result, true, false, resends) {
+            Ok(()) => Ok(Verdict::Done),
+            Err(setback) => self.retry(setback).await,
+        }
+    }
+
+    /// Has the store judge one addition. Anything but [`Outcome::Added`] means that nothing was
+    /// written and that the retry loop should take over.
+    pub async fn add(&mut self, additions: Additions) -> Result<Outcome> {
+        let addition = additions.list[0];
+        let commit = self.single_step(Check::Any, Action::Add(Box::new(additions)));
+        let Answer { outcome, resends, merged } =
+            self.ask(commit, self.viewer.options.replicas).await?;
+        let wrote = match outcome {
+            Ok(Outcome::Added { value, .. }) => addition.apply(value).is_some(),
+            Ok(_) => false,
+            Err(_) => true,
+        };
+        let result = outcome.as_ref().map(drop).map_err(|error| Setback::Failed(error.clone()));
+        let _ = self.count(result, wrote, merged, resends);
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::Unavailable => Ok(Outcome::Declined),
+            outcome => outcome,
+        }
+    }
+
+    /// For an increment, which promises not to conflict even where the retry loop carries it out.
+    pub fn lift_attempt_limit(&mut self) {
+        self.viewer.options.policy.max_attempts = u32::MAX;
+    }
+
+    fn single_step(&self, check: Check, action: Action) -> Commit {
+        let step = Step { key: self.key.clone(), check, action, turn: self.turn };
+        Commit::new([step], self.viewer.deadline)
+    }
+
+    pub(super) async fn ask(&mut self, commit: Commit, replicas: u32) -> Result<Answer> {
+        let writes = commit.writes();
+        let answer = self
+            .engine
+            .with(|state| state.ensure_open().map(|()| self.send(state, commit, replicas)))?;
+        match timeout_at(self.viewer.deadline, answer).await {
+            Ok(Ok(answer)) => Ok(answer),
+            _ => Err(self.unanswered(writes)),
+        }
+    }
+
+    pub(super) fn send(
+        &self,
+        state: &mut State,
+        commit: Commit,
+        replicas: u32,
+    ) -> oneshot::Receiver<Answer> {
+        let (reply, answer) = oneshot::channel();
+        let shard = self.engine.store.shard_of(commit.key());
+        let route = Route { shard, cargo: Cargo::Commits { replicas } };
+        state.lanes.push(route, Job::Commit(Box::new(commit), reply));
+        answer
+    }
+}

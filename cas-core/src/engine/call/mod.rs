@@ -1,0 +1,212 @@
+//! One call of the API, from its admission to its last attempt.
+//!
+//! Every way to update is the same loop over a [`Call`]: read, run the closure, commit, and go round
+//! again unless the [`Verdict`] is `Done`. This file makes attempts through the ledger, `alone` makes
+//! them past it, `retry` decides what follows a setback, and `turn` ends starvation.
+
+mod alone;
+mod retry;
+mod turn;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use tokio::time::{Instant, timeout_at};
+
+use super::group::Proposal;
+use super::head::{Freshness, HeadId, Setback};
+use super::ledger::{Refusal, View};
+use super::viewer::{Outage, Viewer};
+use super::{Engine, Options};
+use crate::stats::{Stats, Topic};
+use crate::store::TurnId;
+use crate::{Error, ErrorKind, Key, Result};
+use retry::Losses;
+
+/// A key that never falls idle is read again this often, to see edits that left the version alone.
+const REREAD_AFTER: Duration = Duration::from_millis(100);
+
+/// What follows an attempt that did not fail for good.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub(crate) enum Verdict {
+    /// Its writes are stored, and what it read was current.
+    Done,
+    /// Nothing was written. The backoff is over, and it is time for another attempt.
+    Again,
+}
+
+pub(crate) struct Call<'a> {
+    engine: &'a Arc<Engine>,
+    topic: &'a Topic,
+    /// The key that errors name.
+    key: Key,
+    viewer: Viewer,
+    started: Instant,
+    attempt_started: Instant,
+    /// The heads of the latest attempt, pinned, in the order in which they are held.
+    heads: SmallVec<[HeadId; 1]>,
+    /// Whether attempts go through the ledger.
+    merges: bool,
+    turn: Option<TurnId>,
+    losses: Losses,
+    outage: Outage,
+    stats: Stats,
+}
+
+impl<'a> Call<'a> {
+    /// Admits a call that concerns `key`.
+    pub fn begin(
+        engine: &'a Arc<Engine>,
+        options: Options,
+        topic: &'a Topic,
+        key: Key,
+    ) -> Result<Self> {
+        let started = Instant::now();
+        let limit = engine.settings.max_waiting_calls;
+        let call = engine.with(|state| state.admit_call(limit).map(|()| state.ledger.tick()))?;
+        let read_since = started.checked_sub(REREAD_AFTER).unwrap_or(started);
+        let freshness = Freshness { read_since, heard_since: read_since };
+        let deadline = started + options.policy.deadline;
+        Ok(Self {
+            engine,
+            topic,
+            key,
+            viewer: Viewer { call, deadline, freshness, options },
+            started,
+            attempt_started: started,
+            heads: SmallVec::new(),
+            merges: true,
+            turn: None,
+            losses: Losses::default(),
+            outage: Outage::default(),
+            stats: Stats::default(),
+        })
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    pub fn viewer(&self) -> Viewer {
+        self.viewer
+    }
+
+    /// The tip of the call's key, for a closure that runs and proposes without yielding.
+    pub async fn view(&mut self) -> Result<View> {
+        let Self { engine, key, viewer, heads, attempt_started: now, .. } = self;
+        let mut first = true;
+        viewer
+            .obtain(engine, key, |ledger| {
+                if !std::mem::take(&mut first) {
+                    *now = Instant::now();
+                }
+                if heads.is_empty() {
+                    heads.push(ledger.pin(key, viewer.options.replicas, *now));
+                }
+                ledger.view_and_hold(heads[0], viewer.call, viewer.freshness, *now)
+            })
+            .await
+    }
+
+    /// Moves the call to the heads that a transaction's attempt has pinned and viewed.
+    pub fn move_to(&mut self, key: Key, mut heads: SmallVec<[HeadId; 1]>) {
+        heads.sort_unstable();
+        self.key = key;
+        if heads == self.heads {
+            return;
+        }
+        self.engine.with(|state| {
+            self.step_aside(state);
+            heads.iter().for_each(|&head| state.ledger.pin_again(head));
+            self.heads.iter().for_each(|&head| state.ledger.unpin(head));
+        });
+        (self.heads, self.turn) = (heads, None);
+    }
+
+    /// Merges `proposal` with its neighbours and waits for their commit.
+    pub async fn propose(&mut self, proposal: Proposal) -> Result<Verdict> {
+        let Viewer { call, deadline, options, .. } = self.viewer;
+        let writes = proposal.writes();
+        let streams: SmallVec<[Key; 1]> =
+            proposal.messages.iter().map(|message| message.stream.clone()).collect();
+        let joined = self.engine.with(|state| {
+            state.ensure_open()?;
+            let joined = state.ledger.propose(call, proposal, options.replicas, deadline);
+            self.heads.iter().for_each(|&head| state.ledger.end_hold(head, call));
+            Ok(joined)
+        })?;
+        let joined = match joined {
+            Ok(joined) => joined,
+            Err(Refusal::Stale) => return Box::pin(self.retry(Setback::Overtaken)).await,
+            Err(Refusal::NotYet(wait)) => return Box::pin(self.retry_after(wait)).await,
+        };
+        let Ok(event) = timeout_at(deadline, joined.signal.wait()).await else {
+            return Err(self.unanswered(writes));
+        };
+        let setback = match self.count(event.result.clone(), writes, joined.merged, event.resends) {
+            Ok(()) => return Ok(Verdict::Done),
+            Err(Setback::Failed(error)) if self.blames_another(&error, writes, &streams) => {
+                Setback::Overtaken
+            }
+            Err(setback) => setback,
+        };
+        Box::pin(self.retry(setback)).await
+    }
+
+    /// Whether a group failed for a reason that would not fail this call's part of it alone.
+    fn blames_another(&self, error: &Error, writes: bool, streams: &[Key]) -> bool {
+        if error.may_have_written() {
+            return !writes;
+        }
+        error.kind() == ErrorKind::Unreadable
+            && error.key().is_some_and(|key| {
+                let state = self.engine.state.lock();
+                !streams.contains(key) && self.heads.iter().all(|&h| state.ledger.key(h) != key)
+            })
+    }
+
+    /// Adds the outcome of a commit to the statistics.
+    fn count(
+        &mut self,
+        result: Result<(), Setback>,
+        writes: bool,
+        merged: bool,
+        resends: u32,
+    ) -> Result<(), Setback> {
+        let failure = match &result {
+            Err(Setback::Failed(error)) => Some(error.kind()),
+            _ => None,
+        };
+        if writes && (result.is_ok() || failure == Some(ErrorKind::NotReplicated)) {
+            self.stats.updates += 1;
+            *if merged { &mut self.stats.merged_calls } else { &mut self.stats.commits } += 1;
+        }
+        self.stats.unknown_outcomes +=
+            u64::from(writes && failure == Some(ErrorKind::OutcomeUnknown));
+        self.stats.resends += if merged { 0 } else { u64::from(resends) };
+        result
+    }
+
+    /// The error of a call whose deadline passed while it waited for its commit.
+    fn unanswered(&mut self, writes: bool) -> Error {
+        if !writes {
+            return self.outage.timed_out(&self.key);
+        }
+        self.stats.unknown_outcomes += 1;
+        let message = "the deadline passed before the commit was answered";
+        Error::at(&self.key, ErrorKind::OutcomeUnknown, message)
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.engine.with(|state| {
+            self.step_aside(state);
+            self.heads.iter().for_each(|&head| state.ledger.unpin(head));
+            state.end_call(self.topic, self.stats);
+        });
+        self.topic.publish(&self.stats, self.started);
+    }
+}

@@ -1,0 +1,128 @@
+//! The task that takes one batch to the store.
+
+use std::iter;
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use super::batch::{Commits, Reads, Replies};
+use super::head::Tick;
+use super::lane::Cargo;
+use super::{Engine, State};
+use crate::{Error, ErrorKind, Result};
+
+pub(super) struct Flight {
+    engine: Arc<Engine>,
+    lane: usize,
+    began: Tick,
+    stage: Stage,
+}
+
+enum Stage {
+    Boarding,
+    Reading(Reads),
+    Committing(Commits, u32),
+    Landed,
+}
+
+impl Flight {
+    pub fn launch(engine: Arc<Engine>, lane: usize) {
+        let flight = Self { engine, lane, began: 0, stage: Stage::Boarding };
+        // A call that is dropped outside any runtime leaves its last work to the next call.
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn(flight.run());
+        }
+    }
+
+    async fn run(mut self) {
+        let engine = Arc::clone(&self.engine);
+        if !engine.with(|state| self.board_if_complete(state)) {
+            // Lets the callers that are ready to run come aboard. No timer is involved.
+            tokio::task::yield_now().await;
+            engine.with(|state| self.board(state));
+        }
+        let began = self.began;
+        let replies = match &mut self.stage {
+            Stage::Reading(batch) => {
+                let records = padded(engine.store.read(&batch.keys).await, ErrorKind::Unavailable);
+                engine.with(|state| {
+                    state.lanes.land(self.lane);
+                    batch.settle(records, began, &mut state.ledger)
+                })
+            }
+            Stage::Committing(batch, replicas) => {
+                let outcomes = match &batch.commits[..] {
+                    [] => Vec::new(),
+                    commits => engine.store.commit(commits, *replicas).await,
+                };
+                engine.with(|state| {
+                    state.lanes.land(self.lane);
+                    batch.settle(
+                        padded(outcomes, ErrorKind::OutcomeUnknown),
+                        began,
+                        &mut state.ledger,
+                    )
+                })
+            }
+            Stage::Boarding | Stage::Landed => Replies::default(),
+        };
+        replies.send();
+        self.stage = Stage::Landed;
+    }
+
+    /// Boards at once if no other call could add to the batch.
+    fn board_if_complete(&mut self, state: &mut State) -> bool {
+        let complete = state.waiting_calls <= 1;
+        if complete {
+            self.board(state);
+        }
+        complete
+    }
+
+    fn board(&mut self, state: &mut State) {
+        self.began = state.ledger.tick();
+        let lane = state.lanes.board(self.lane);
+        self.stage = match lane.route.cargo {
+            Cargo::Reads => Stage::Reading(Reads::cut(&mut lane.queue, &state.ledger)),
+            Cargo::Commits { replicas } => {
+                let batch = Commits::cut(&mut lane.queue, &mut state.ledger, replicas);
+                Stage::Committing(batch, replicas)
+            }
+        };
+    }
+}
+
+/// A flight that ends early, as its runtime shuts down or the store panics, must not leave keys busy
+/// for good. It launches nothing, since that flight would be dropped in its turn.
+impl Drop for Flight {
+    fn drop(&mut self) {
+        if !matches!(self.stage, Stage::Landed) {
+            let mut guard = self.engine.state.lock();
+            let State { ledger, lanes, .. } = &mut *guard;
+            let replies = match &mut self.stage {
+                Stage::Reading(batch) => {
+                    batch.settle(padded(Vec::new(), ErrorKind::Unavailable), self.began, ledger)
+                }
+                Stage::Committing(batch, _) => {
+                    batch.settle(padded(Vec::new(), ErrorKind::OutcomeUnknown), self.began, ledger)
+                }
+                Stage::Boarding | Stage::Landed => {
+                    lanes.board(self.lane);
+                    Replies::default()
+                }
+            };
+            lanes.land(self.lane);
+            let events = std::mem::take(&mut ledger.events);
+            drop(guard);
+            events.into_iter().for_each(|(signal, event)| drop(signal.set(event)));
+            replies.send();
+        }
+        self.engine.drained.notify_waiters();
+    }
+}
+
+/// The store's answers, then an error of `kind` for each that it did not give.
+fn padded<T>(answers: Vec<Result<T>>, kind: ErrorKind) -> impl Iterator<Item = Result<T>> {
+    let missing = move || Err(Error::new(kind, "the request to the store was cut short"));
+    answers.into_iter().chain(iter::repeat_with(missing))
+}

@@ -1,0 +1,166 @@
+//! The merge rules, as a state machine without I/O.
+//!
+//! A call *views* the tip of a head, works out a change, and *proposes* it. An accepted proposal
+//! moves the tip at once and joins the key's pending group. So each key has at most one exchange
+//! under way and one group waiting behind it, and the tip is the stored record plus both.
+//!
+//! This file has the life of a head. `propose` builds groups, `settle` takes the store's answers,
+//! and `hold` decides which call goes next.
+
+mod hold;
+mod propose;
+mod settle;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use slab::Slab;
+use tokio::time::Instant;
+
+use super::group::{Group, GroupId};
+use super::head::{Event, Freshness, Head, HeadId, Signal, Source, Tick, Tip, listen};
+use super::recent::Recent;
+use crate::{Key, Record};
+pub(super) use propose::Refusal;
+
+/// Tables with room for more than this give their memory back when the store falls idle.
+const IDLE_CAPACITY: usize = 1024;
+
+pub(super) struct Ledger {
+    clock: Tick,
+    index: HashMap<(Key, u32), HeadId>,
+    heads: Slab<Head>,
+    groups: Slab<Group>,
+    recent: Recent,
+    /// Exchanges that can begin. The engine takes them after each operation.
+    pub ready: Vec<Ready>,
+    /// Signals to give. The engine does so once it has unlocked the ledger.
+    pub events: Vec<(Signal, Event)>,
+}
+
+/// An exchange that can begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ready {
+    Read(HeadId),
+    Send(GroupId),
+}
+
+/// A tip as one attempt saw it.
+#[derive(Clone)]
+pub(crate) struct View {
+    pub head: HeadId,
+    pub record: Arc<Record>,
+    pub changed: Tick,
+    /// Whether the store held this very record at some moment since the call began. If so, an
+    /// attempt that depends on nothing else and writes nothing is complete.
+    pub confirmed: bool,
+}
+
+/// Something to wait for before asking again.
+pub(super) struct Wait {
+    pub signal: Signal,
+    /// When a hold that is in the way runs out.
+    pub until: Option<Instant>,
+}
+
+impl Ledger {
+    pub fn new(recent_bytes: usize) -> Self {
+        Self {
+            clock: 0,
+            index: HashMap::default(),
+            heads: Slab::new(),
+            groups: Slab::new(),
+            recent: Recent::new(recent_bytes),
+            ready: Vec::new(),
+            events: Vec::new(),
+        }
+    }
+
+    pub fn tick(&mut self) -> Tick {
+        self.clock += 1;
+        self.clock
+    }
+
+    pub fn key(&self, head: HeadId) -> &Key {
+        &self.heads[head.0].key
+    }
+
+    /// The head of `key`, which lives at least until it is unpinned.
+    pub fn pin(&mut self, key: &Key, replicas: u32, now: Instant) -> HeadId {
+        let changed = self.tick();
+        let id = *self.index.entry((key.clone(), replicas)).or_insert_with(|| {
+            let tip = self.recent.take(key).map(|record| Tip {
+                record,
+                changed,
+                confirmed: 0,
+                read_at: now,
+                heard_at: now,
+                source: Source::Remembered,
+            });
+            HeadId(self.heads.insert(Head::new(key.clone(), replicas, tip)))
+        });
+        self.pin_again(id);
+        id
+    }
+
+    pub fn pin_again(&mut self, head: HeadId) {
+        self.heads[head.0].pins += 1;
+    }
+
+    pub fn unpin(&mut self, head: HeadId) {
+        self.heads[head.0].pins -= 1;
+        self.advance(head);
+    }
+
+    /// The tip of `head` for `call`, if it is fresh enough.
+    pub fn view(&mut self, id: HeadId, call: Tick, freshness: Freshness) -> Result<View, Wait> {
+        let head = &mut self.heads[id.0];
+        if let Some(tip) = head.tip.as_ref().filter(|tip| freshness.accepts(tip)) {
+            let record = Arc::clone(&tip.record);
+            return Ok(View {
+                head: id,
+                record,
+                changed: tip.changed,
+                confirmed: tip.confirmed > call,
+            });
+        }
+        let signal = listen(&mut head.on_read);
+        self.advance(id);
+        Err(Wait { signal, until: None })
+    }
+
+    /// Signals when this store next commits to `head`, which makes it a good moment to try again.
+    pub fn on_commit(&mut self, head: HeadId) -> Signal {
+        listen(&mut self.heads[head.0].on_commit)
+    }
+
+    /// Once a head has no exchange and no group: reads it if callers wait, drops it if none is left.
+    fn advance(&mut self, id: HeadId) {
+        let head = &mut self.heads[id.0];
+        if head.busy || head.pending.is_some() {
+            return;
+        }
+        if head.pins == 0 {
+            self.remove(id);
+        } else if head.on_read.is_some() {
+            head.busy = true;
+            self.ready.push(Ready::Read(id));
+        }
+    }
+
+    fn remove(&mut self, id: HeadId) {
+        let Head { key, replicas, tip, .. } = self.heads.remove(id.0);
+        let name = (key, replicas);
+        self.index.remove(&name);
+        if let Some(tip) = tip.filter(|tip| tip.source == Source::Written) {
+            self.recent.insert(name.0, tip.record);
+        }
+        if self.heads.is_empty() && self.heads.capacity() > IDLE_CAPACITY {
+            self.heads.shrink_to_fit();
+            self.groups.shrink_to_fit();
+            self.index.shrink_to_fit();
+        }
+    }
+}

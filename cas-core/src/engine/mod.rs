@@ -1,0 +1,161 @@
+//! Merging, batching and retrying, for any entity type on any store.
+//!
+//! An update passes through in one direction: a [`Call`] views a key and proposes a change, the
+//! `ledger` merges it into a group, a `lane` batches the group with others, and a `flight` takes the
+//! batch to the store and brings the outcome back.
+
+mod batch;
+mod call;
+mod flight;
+mod group;
+mod head;
+mod lane;
+mod ledger;
+mod recent;
+mod viewer;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::catalog::Catalog;
+use crate::stats::{Stats, Topic};
+use crate::store::Store;
+use crate::{Error, ErrorKind, Key, Result, RetryPolicy, Settings};
+pub(crate) use call::{Call, Verdict};
+use flight::Flight;
+pub(crate) use group::{Edit, Proposal};
+pub(crate) use head::HeadId;
+use lane::Lanes;
+use ledger::Ledger;
+pub(crate) use viewer::Viewer;
+
+/// What can differ between two calls on one store.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Options {
+    pub policy: RetryPolicy,
+    pub replicas: u32,
+}
+
+pub(crate) struct Engine {
+    pub store: Box<dyn Store>,
+    pub settings: Settings,
+    pub catalog: Catalog,
+    /// One lock, because a transaction spans keys. It is held for bookkeeping only: never across
+    /// a closure, a codec, an await or a wake-up.
+    state: Mutex<State>,
+    drained: Notify,
+}
+
+struct State {
+    ledger: Ledger,
+    lanes: Lanes,
+    waiting_calls: usize,
+    closed: bool,
+    /// By topic. Each call adds its part as it ends, under the lock that it takes then anyway.
+    stats: Vec<Stats>,
+    /// Keeps a badly contended store from flooding the log.
+    quiet_until: Instant,
+}
+
+impl Engine {
+    pub fn new(store: Box<dyn Store>, settings: Settings) -> Self {
+        let state = State {
+            ledger: Ledger::new(settings.recent_records),
+            lanes: Lanes::default(),
+            waiting_calls: 0,
+            closed: false,
+            stats: Vec::new(),
+            quiet_until: Instant::now(),
+        };
+        let catalog = Catalog::new(&settings);
+        Self { store, settings, catalog, state: Mutex::new(state), drained: Notify::new() }
+    }
+
+    /// Runs `operation` on the state, then sets off whatever it made ready.
+    fn with<R>(self: &Arc<Self>, operation: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.state.lock();
+        let result = operation(&mut state);
+        let State { ledger, lanes, .. } = &mut *state;
+        if ledger.ready.is_empty() && ledger.events.is_empty() && !lanes.need_attention() {
+            return result;
+        }
+        lanes.take_ready(ledger, &*self.store);
+        let departures = lanes.departures();
+        let events: SmallVec<[_; 2]> = ledger.events.drain(..).collect();
+        drop(state);
+        for (signal, event) in events {
+            // Each signal is taken out of the ledger as it is given, so it cannot be set already.
+            let _ = signal.set(event);
+        }
+        for lane in departures {
+            Flight::launch(Arc::clone(self), lane);
+        }
+        result
+    }
+
+    /// Refuses a commit on both keys if the store cannot make it atomic.
+    pub fn check_same_slot(&self, key: &Key, other: &Key) -> Result<()> {
+        if self.store.slot_of(key) == self.store.slot_of(other) {
+            return Ok(());
+        }
+        let message = format!(
+            "cannot be in one commit with {other}, which is in another Cluster slot: give both the \
+             same tag, with `#[versioned(hash_tag)]` on an id field or `{{braces}}` in an outbox's name"
+        );
+        Err(Error::at(key, ErrorKind::InvalidInput, message))
+    }
+
+    pub fn stats(&self, topic: &Topic) -> Stats {
+        self.state.lock().stats.get(topic.index).copied().unwrap_or_default()
+    }
+
+    pub fn total_stats(&self) -> Stats {
+        self.state.lock().stats.iter().copied().sum()
+    }
+
+    pub fn ensure_open(&self) -> Result<()> {
+        self.state.lock().ensure_open()
+    }
+
+    /// Refuses new work, and waits for the commits that were accepted already.
+    pub async fn close(&self) {
+        self.state.lock().closed = true;
+        loop {
+            let drained = self.drained.notified();
+            if self.state.lock().lanes.are_idle() {
+                break;
+            }
+            drained.await;
+        }
+        self.store.close().await;
+    }
+}
+
+impl State {
+    fn ensure_open(&self) -> Result<()> {
+        if self.closed { Err(Error::new(ErrorKind::Closed, "the store is closed")) } else { Ok(()) }
+    }
+
+    fn admit_call(&mut self, limit: usize) -> Result<()> {
+        self.ensure_open()?;
+        // The work of a dropped call stays queued, so the queues count too.
+        if self.waiting_calls.max(self.lanes.queued()) >= limit {
+            let message = format!("{limit} calls are waiting already (`max_waiting_calls`)");
+            return Err(Error::new(ErrorKind::Overloaded, message));
+        }
+        self.waiting_calls += 1;
+        Ok(())
+    }
+
+    fn end_call(&mut self, topic: &Topic, stats: Stats) {
+        self.waiting_calls -= 1;
+        if self.stats.len() <= topic.index {
+            self.stats.resize(topic.index + 1, Stats::default());
+        }
+        self.stats[topic.index] += stats;
+    }
+}

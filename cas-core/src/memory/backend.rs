@@ -1,0 +1,99 @@
+//! [`Store`] over [`Data`], with the faults that a test has staged.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::Instant;
+
+use super::{Data, Fault};
+use crate::store::{Action, Commit, Outcome, Page, Store};
+use crate::{Error, ErrorKind, Key, Record, Result};
+
+pub(super) struct Backend {
+    pub data: Arc<Mutex<Data>>,
+    pub faults: Arc<Mutex<Faults>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Faults {
+    for_writes: VecDeque<Fault>,
+    outage: Option<(Instant, Duration)>,
+}
+
+impl Faults {
+    pub fn inject(&mut self, fault: Fault) {
+        match fault {
+            Fault::Outage(length) => self.outage = Some((Instant::now(), length)),
+            fault => self.for_writes.push_back(fault),
+        }
+    }
+}
+
+impl Backend {
+    /// The data as of now, if it can be reached.
+    fn reach(&self) -> Result<MutexGuard<'_, Data>> {
+        if self.faults.lock().outage.is_some_and(|(began, length)| began.elapsed() < length) {
+            return Err(Error::new(ErrorKind::Unavailable, "the store is in an injected outage"));
+        }
+        let mut data = self.data.lock();
+        data.expire();
+        Ok(data)
+    }
+
+    fn commit_one(&self, commit: &Commit) -> Result<Outcome> {
+        let mut data = self.reach()?;
+        // Additions are declined, and meet their fault when the retry loop commits them.
+        let adds = commit.steps().iter().any(|step| matches!(step.action, Action::Add(_)));
+        let strikes = commit.writes() && !adds;
+        let mut faults = self.faults.lock();
+        let outcome = match faults.for_writes.front().filter(|_| strikes) {
+            Some(Fault::Conflict) => {
+                let records = commit.steps().iter().map(|step| data.read(&step.key));
+                Ok(Outcome::Conflict(records.collect::<Result<_>>()?))
+            }
+            Some(&Fault::UnknownOutcome { applied }) => {
+                if applied
+                    && let lost @ (Outcome::Conflict(_) | Outcome::Held { .. }) =
+                        data.commit(commit)?
+                {
+                    return Ok(lost);
+                }
+                Err(Error::at(
+                    commit.key(),
+                    ErrorKind::OutcomeUnknown,
+                    "an injected fault lost the reply",
+                ))
+            }
+            _ => return data.commit(commit),
+        };
+        faults.for_writes.pop_front();
+        outcome
+    }
+}
+
+#[async_trait]
+impl Store for Backend {
+    async fn read(&self, keys: &[Key]) -> Vec<Result<Record>> {
+        let data = self.reach();
+        keys.iter().map(|key| data.as_ref().map_err(Error::clone)?.read(key)).collect()
+    }
+
+    async fn commit(&self, commits: &[Commit], _replicas: u32) -> Vec<Result<Outcome>> {
+        commits.iter().map(|commit| self.commit_one(commit)).collect()
+    }
+
+    async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
+        Ok(self.reach()?.time_to_live(key))
+    }
+
+    async fn scan(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
+        Ok(self.reach()?.page(prefix, cursor))
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.reach().map(drop)
+    }
+}

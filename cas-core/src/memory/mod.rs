@@ -1,0 +1,121 @@
+mod backend;
+mod data;
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Key, Outbox, Record, Result, Settings, StoreHandle};
+use backend::{Backend, Faults};
+use data::Data;
+
+/// A store in this process's memory, for tests and for programs that need no server.
+///
+/// It holds the same encoded records as Redis would, and keeps the same promises. Entities expire by
+/// Tokio's clock, so a test can pause and advance it; the next call of any kind frees their memory.
+///
+/// ```
+/// # use cas_core::{Fault, MemoryStore, Repository, Versioned};
+/// # #[derive(Versioned, Clone)]
+/// # struct Account { id: u64, balance: i64 }
+/// # #[tokio::main] async fn main() -> cas_core::Result<()> {
+/// let store = MemoryStore::new();
+/// let accounts = store.repository::<Account>();
+/// accounts.create(Account { id: 7, balance: 0 }).await?;
+///
+/// store.inject(Fault::Conflict);
+/// let mut runs = 0;
+/// accounts.modify(&7, |account| { runs += 1; account.balance += 1 }).await?;
+/// assert_eq!(runs, 2);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct MemoryStore {
+    handle: StoreHandle,
+    data: Arc<Mutex<Data>>,
+    faults: Arc<Mutex<Faults>>,
+}
+
+/// A mishap for [`MemoryStore::inject`] to stage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// The next write loses as if to another process, so its closure runs again.
+    Conflict,
+    /// The next write ends in [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
+    UnknownOutcome {
+        /// Whether it is in fact applied.
+        applied: bool,
+    },
+    /// The store cannot be reached for this long, starting now.
+    Outage(Duration),
+}
+
+impl MemoryStore {
+    /// An empty store with default settings.
+    pub fn new() -> Self {
+        Self::with_settings(Settings::default()).expect("the default settings are valid")
+    }
+
+    /// An empty store. It has no replicas, and confirms any number at once.
+    pub fn with_settings(settings: Settings) -> Result<Self> {
+        Self::over(Arc::default(), settings)
+    }
+
+    /// Another store on the same data that shares nothing else with this one, like a second process
+    /// on one server. Its calls are not merged with this store's, so they can conflict.
+    pub fn independent(&self, settings: Settings) -> Result<Self> {
+        Self::over(Arc::clone(&self.data), settings)
+    }
+
+    fn over(data: Arc<Mutex<Data>>, settings: Settings) -> Result<Self> {
+        let faults = Arc::<Mutex<Faults>>::default();
+        let backend = Backend { data: Arc::clone(&data), faults: Arc::clone(&faults) };
+        Ok(Self { handle: StoreHandle::new(backend, settings)?, data, faults })
+    }
+
+    /// Stages `fault`. Faults that strike a write do so in the order of their injection.
+    pub fn inject(&self, fault: Fault) {
+        self.faults.lock().inject(fault);
+    }
+
+    /// Replaces what is under `key` as another client might, to test how old or foreign data reads.
+    pub fn set_record(&self, key: &Key, record: Record) {
+        self.data.lock().set_record(key, record);
+    }
+
+    /// Removes and returns the messages of `outbox`, oldest first.
+    pub fn take_messages<M: Serialize + DeserializeOwned>(
+        &self,
+        outbox: &Outbox<M>,
+    ) -> Result<Vec<M>> {
+        let key = self.outbox_key(outbox);
+        let bodies = self.data.lock().take_stream(&key);
+        let messages = bodies.iter().map(|body| outbox.decode(body)).collect::<Result<_>>();
+        messages.inspect_err(|_| self.data.lock().restore_stream(key, bodies.clone()))
+    }
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Deref for MemoryStore {
+    type Target = StoreHandle;
+
+    fn deref(&self) -> &StoreHandle {
+        &self.handle
+    }
+}
+
+impl From<MemoryStore> for StoreHandle {
+    fn from(store: MemoryStore) -> Self {
+        store.handle
+    }
+}

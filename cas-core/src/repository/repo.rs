@@ -1,0 +1,225 @@
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use smallvec::smallvec;
+use tracing::Instrument;
+
+use super::{Inspection, Locking, Repository};
+use crate::codec::{self, Draft};
+use crate::engine::{Call, Edit, Proposal, Verdict};
+use crate::plan::{After, Plan, Planner, entity_in};
+use crate::stats::Topic;
+use crate::store::{Action, Check};
+use crate::{
+    Change, Error, ErrorKind, Expiry, Increment, Key, Record, Result, RetryPolicy, Stats,
+    StoreHandle, Stored, Versioned,
+};
+
+/// The [`Repository`] that a store gives for `T`. It is cheap to clone.
+///
+/// The `with_` methods give a copy whose calls behave differently, for one call or for good:
+///
+/// ```
+/// # use cas_core::{MemoryStore, Repository, RetryPolicy, Versioned};
+/// # #[derive(Versioned, Clone)]
+/// # struct Account { id: u64, balance: i64 }
+/// # #[tokio::main] async fn main() -> cas_core::Result<()> {
+/// let accounts = MemoryStore::new().repository::<Account>();
+/// let impatient = accounts.with_retry_policy(RetryPolicy::default().max_attempts(1));
+/// impatient.put(Account { id: 7, balance: 0 }).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Repo<T> {
+    pub(super) store: StoreHandle,
+    /// An error if the store cannot hold `T`, which every call then returns.
+    topic: Result<Arc<Topic>>,
+    pub(super) expiry: Expiry,
+    entity: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Versioned> Repo<T> {
+    pub(crate) fn new(store: StoreHandle) -> Self {
+        let topic = store.engine.catalog.enter::<T>();
+        Self { store, topic, expiry: Expiry::default(), entity: PhantomData }
+    }
+
+    /// A copy whose calls follow `policy`.
+    #[must_use]
+    pub fn with_retry_policy(&self, policy: RetryPolicy) -> Self {
+        Self { store: self.store.with_retry_policy(policy), ..self.clone() }
+    }
+
+    /// A copy whose writes wait for replicas, as with [`StoreHandle::with_replicas`].
+    #[must_use]
+    pub fn with_replicas(&self, replicas: u32) -> Self {
+        Self { store: self.store.with_replicas(replicas), ..self.clone() }
+    }
+
+    /// A copy whose writes set `expiry`.
+    #[must_use]
+    pub fn with_expiry(&self, expiry: Expiry) -> Self {
+        Self { expiry, ..self.clone() }
+    }
+
+    /// What the store has done for `T` so far, transactions aside.
+    pub fn stats(&self) -> Stats {
+        self.topic.as_ref().map(|topic| self.store.engine.stats(topic)).unwrap_or_default()
+    }
+
+    fn begin(&self, id: &T::Id<'_>) -> Result<Call<'_>> {
+        self.begin_at(codec::key_of::<T>(&self.store.engine.settings.key_prefix, id)?)
+    }
+
+    pub(super) fn begin_at(&self, key: Key) -> Result<Call<'_>> {
+        let topic = self.topic.as_ref().map_err(Error::clone)?;
+        Call::begin(&self.store.engine, self.store.options, topic, key)
+    }
+
+    pub(super) fn planner<'a>(&'a self, key: &'a Key, record: &'a Record) -> Planner<'a> {
+        Planner { engine: &self.store.engine, key, record, expiry: self.expiry }
+    }
+
+    /// The retry loop for a closure that does not await.
+    pub(super) async fn merged(
+        &self,
+        call: &mut Call<'_>,
+        mut make_plan: impl FnMut(Planner<'_>) -> Result<Plan<T>>,
+    ) -> Result<Option<Stored<T>>> {
+        loop {
+            let view = call.view().await?;
+            // An error may rest on a state that is never committed, so it is confirmed as a no-op is.
+            let (action, messages, after) = match make_plan(self.planner(call.key(), &view.record))
+            {
+                Ok(Plan { action, messages, after }) => (action, messages, Ok(after)),
+                Err(error) => (Action::Keep, Vec::new(), Err(error)),
+            };
+            // Letting go of the record allows the ledger to change it in place.
+            let kept = Some(view.record).filter(|_| matches!(after, Ok(After::Kept)));
+            let edit =
+                Edit { head: view.head, seen: view.changed, counter: T::SCHEMA.counter, action };
+            let proposal = Proposal { edits: smallvec![edit], messages };
+            if view.confirmed && !proposal.writes()
+                || call.propose(proposal).await? == Verdict::Done
+            {
+                return after?.into_entity(call.key(), kept.as_deref());
+            }
+        }
+    }
+
+    /// The retry loop for a closure that awaits.
+    async fn alone<'f>(
+        &self,
+        call: &mut Call<'_>,
+        locking: Locking,
+        decide: &mut (dyn FnMut(Option<T>) -> BoxFuture<'f, Change<T>> + Send),
+    ) -> Result<Option<Stored<T>>> {
+        call.go_alone();
+        if locking == Locking::First {
+            call.take_lease().await?;
+        }
+        let key = call.key().clone();
+        let mut only_run: Option<(Arc<Record>, Change<T>)> = None;
+        loop {
+            let record = call.read().await?;
+            let planner = self.planner(&key, &record);
+            let version = planner.version::<T>()?;
+            let (draft, old) = Draft::open(&key, &record)?;
+            let change = match (locking, &only_run) {
+                (Locking::Optimistic, _) => decide(old).await,
+                (Locking::First, None) => {
+                    let change = call.under_lease(async { decide(old).await }).await;
+                    only_run.insert((Arc::clone(&record), change)).1.clone()
+                }
+                (Locking::First, Some((seen, change))) if *seen == record => change.clone(),
+                (Locking::First, Some(_)) => {
+                    let message = "the entity changed while its lease was thought to be held";
+                    return Err(Error::at(&key, ErrorKind::Conflict, message));
+                }
+            };
+            let plan = planner.plan(draft, version, change)?;
+            let check = Check::unchanged(&record, T::SCHEMA.counter);
+            if !plan.writes()
+                || call.commit(check, plan.action, plan.messages).await? == Verdict::Done
+            {
+                return plan.after.into_entity(&key, Some(&record));
+            }
+        }
+    }
+}
+
+fn span(operation: &'static str, call: &Call<'_>) -> tracing::Span {
+    tracing::debug_span!("cas", operation, key = call.key().as_str())
+}
+
+#[async_trait]
+impl<T: Versioned> Repository<T> for Repo<T> {
+    async fn get(&self, id: &T::Id<'_>) -> Result<Option<Stored<T>>> {
+        let mut call = self.begin(id)?;
+        let span = span("get", &call);
+        let record = call.read().instrument(span).await?;
+        entity_in(call.key(), &record)
+    }
+
+    async fn apply(
+        &self,
+        id: &T::Id<'_>,
+        decide: &mut (dyn FnMut(Option<T>) -> Change<T> + Send),
+    ) -> Result<Option<Stored<T>>> {
+        let mut call = self.begin(id)?;
+        let span = span("apply", &call);
+        self.merged(&mut call, |planner| planner.decide(&mut *decide)).instrument(span).await
+    }
+
+    async fn apply_async<'f>(
+        &self,
+        id: &T::Id<'_>,
+        locking: Locking,
+        decide: &mut (dyn FnMut(Option<T>) -> BoxFuture<'f, Change<T>> + Send),
+    ) -> Result<Option<Stored<T>>> {
+        let mut call = self.begin(id)?;
+        let span = span("apply_async", &call);
+        self.alone(&mut call, locking, decide).instrument(span).await
+    }
+
+    async fn apply_blind(&self, id: &T::Id<'_>, change: Change<T>) -> Result<Option<Stored<T>>> {
+        let mut call = self.begin(id)?;
+        let span = span("apply_blind", &call);
+        self.merged(&mut call, |planner| planner.blindly(change.clone())).instrument(span).await
+    }
+
+    async fn apply_increment(
+        &self,
+        id: &T::Id<'_>,
+        increment: Increment<T>,
+    ) -> Result<Stored<i128>> {
+        let mut call = self.begin(id)?;
+        let span = span("increment", &call);
+        self.add(&mut call, &increment).instrument(span).await
+    }
+
+    async fn inspect(&self, id: &T::Id<'_>) -> Result<Option<Inspection>> {
+        let mut call = self.begin(id)?;
+        let (key, record) = (call.key().clone(), call.read().await?);
+        if record.is_absent() {
+            return Ok(None);
+        }
+        let time_to_live = call.query(|| self.store.engine.store.time_to_live(&key)).await?;
+        let version = codec::version_of::<T>(&key, &record).ok();
+        Ok(Some(Inspection { key, record: Arc::unwrap_or_clone(record), version, time_to_live }))
+    }
+
+    fn scan(&self) -> BoxStream<'static, Result<Stored<T>>> {
+        self.clone().into_scan()
+    }
+}
+
+impl<T: Versioned> fmt::Debug for Repo<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Repo").field("prefix", &T::SCHEMA.prefix).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,51 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use cas_core::store::{Commit, Outcome, Page, Store};
+use cas_core::{Key, Record, Result};
+
+use crate::commit::Committer;
+use crate::read;
+use crate::topology::Topology;
+
+/// [`Store`] over Redis.
+pub(crate) struct Backend {
+    pub topology: Arc<Topology>,
+    pub committer: Committer,
+}
+
+#[async_trait]
+impl Store for Backend {
+    async fn read(&self, keys: &[Key]) -> Vec<Result<Record>> {
+        read::records(&self.topology, keys).await
+    }
+
+    async fn commit(&self, commits: &[Commit], replicas: u32) -> Vec<Result<Outcome>> {
+        self.committer.commit(&self.topology, commits, replicas).await
+    }
+
+    async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
+        read::time_to_live(&self.topology, key).await
+    }
+
+    async fn scan(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
+        read::page(&self.topology, prefix, cursor).await
+    }
+
+    async fn ping(&self) -> Result<()> {
+        read::ping(&self.topology).await
+    }
+
+    async fn close(&self) {
+        self.topology.nodes().iter().for_each(|node| node.disconnect());
+    }
+
+    fn slot_of(&self, key: &Key) -> u16 {
+        self.topology.slot_of(key)
+    }
+
+    fn shard_of(&self, key: &Key) -> u16 {
+        self.topology.shard_of(self.topology.slot_of(key))
+    }
+}

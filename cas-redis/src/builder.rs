@@ -1,0 +1,131 @@
+use std::fmt;
+use std::time::Duration;
+
+use cas_core::{Error, ErrorKind, Result, Settings, StoreHandle};
+
+use crate::RedisStore;
+use crate::backend::Backend;
+use crate::commit::{Committer, Protocol};
+use crate::topology::{Access, Topology};
+
+/// Options for a [`RedisStore`].
+///
+/// ```no_run
+/// use cas_core::Settings;
+/// use cas_redis::RedisStore;
+///
+/// # async fn run() -> cas_core::Result<()> {
+/// let store = RedisStore::builder("redis://127.0.0.1:7000")
+///     .seed("redis://127.0.0.1:7001")
+///     .settings(Settings::default().namespace("shop").replicas(1))
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    targets: Vec<Target>,
+    access: Access,
+    settings: Settings,
+    replication_timeout: Duration,
+    protocol: Protocol,
+}
+
+/// Where to connect first.
+#[derive(Clone)]
+pub(crate) enum Target {
+    Url(String),
+    Client(Box<redis::Client>),
+}
+
+impl Builder {
+    pub(crate) fn new(target: Target) -> Self {
+        Self {
+            targets: vec![target],
+            access: Access::default(),
+            settings: Settings::default(),
+            replication_timeout: Duration::from_secs(1),
+            protocol: Protocol::Script,
+        }
+    }
+
+    /// The namespace, retry policy, replica count and limits.
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// Another node of the same Cluster, to try if those before it do not answer.
+    pub fn seed(mut self, url: &str) -> Self {
+        self.targets.push(Target::Url(url.to_owned()));
+        self
+    }
+
+    /// The credentials of the sentinels themselves. Those in the URL are the primary's.
+    pub fn sentinel_credentials(mut self, username: Option<&str>, password: &str) -> Self {
+        self.access.sentinel_credentials = Some((username.map(str::to_owned), password.to_owned()));
+        self
+    }
+
+    /// How long to wait for a connection or a reply before trying again on a new connection: 1
+    /// second by default. It doubles with each timeout in a row, up to eight times this.
+    pub fn response_timeout(mut self, timeout: Duration) -> Self {
+        self.access.timeout = timeout;
+        self
+    }
+
+    /// How long a write waits for its replicas before it fails with
+    /// [`NotReplicated`](ErrorKind::NotReplicated): 1 second by default, less if its deadline is near.
+    pub fn replication_timeout(self, timeout: Duration) -> Self {
+        Self { replication_timeout: timeout, ..self }
+    }
+
+    /// Trusts the certificate authorities in `pem`, instead of the system's.
+    #[cfg(feature = "tls")]
+    pub fn tls_roots(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.access.certificates_mut().root_cert = Some(pem.into());
+        self
+    }
+
+    /// Presents a client certificate. Both it and its private key are PEM.
+    #[cfg(feature = "tls")]
+    pub fn tls_identity(
+        mut self,
+        certificate: impl Into<Vec<u8>>,
+        key: impl Into<Vec<u8>>,
+    ) -> Self {
+        let identity =
+            redis::ClientTlsConfig { client_cert: certificate.into(), client_key: key.into() };
+        self.access.certificates_mut().client_tls = Some(identity);
+        self
+    }
+
+    /// Commits by `WATCH`/`MULTI`/`EXEC`, for a server or a user that is denied scripting.
+    ///
+    /// The API, the promises and the stored format stay the same, and other stores can go on using
+    /// the script. Commits are not batched across keys, and take up to 16 more connections a node.
+    #[cfg(feature = "watch")]
+    pub fn commit_with_watch(self) -> Self {
+        Self { protocol: Protocol::Watch, ..self }
+    }
+
+    /// Connects, and fails if no server answers or the credentials are wrong.
+    pub async fn connect(self) -> Result<RedisStore> {
+        let allowed = Duration::from_millis(1)..=Duration::from_secs(3600);
+        if !allowed.contains(&self.access.timeout) || !allowed.contains(&self.replication_timeout) {
+            let message = "a timeout must be between 1 ms and 1 hour";
+            return Err(Error::new(ErrorKind::Configuration, message));
+        }
+        let topology = Topology::discover(&self.targets, &self.access).await?;
+        let committer =
+            Committer::new(self.protocol, self.settings.helper_prefix(), self.replication_timeout);
+        StoreHandle::new(Backend { topology, committer }, self.settings).map(RedisStore)
+    }
+}
+
+/// Leaves out the URLs and credentials.
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,139 @@
+//! Commits that are applied once, whatever happens to their replies.
+//!
+//! `script` and `watch` are the two ways to commit. Both leave a `receipt` on the server, from which
+//! the outcome can be learned after a lost reply, and both fall back on `evidence` if it is gone.
+
+mod delivery;
+mod evidence;
+mod packer;
+mod receipt;
+mod script;
+#[cfg(feature = "watch")]
+mod watch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cas_core::store::{Commit, Outcome};
+use cas_core::{Error, ErrorKind, Result};
+use redis::{Pipeline, Value};
+use tokio::time::{Instant, sleep_until};
+
+use crate::failure::Refusal;
+use crate::topology::Topology;
+use receipt::Receipts;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Protocol {
+    Script,
+    #[cfg(feature = "watch")]
+    Watch,
+}
+
+pub(crate) struct Committer {
+    protocol: Protocol,
+    receipts: Receipts,
+    replication_timeout: Duration,
+}
+
+/// One batch on its way to the server.
+struct Batch<'a> {
+    topology: &'a Arc<Topology>,
+    receipts: &'a Receipts,
+    commits: &'a [Commit],
+    replicas: u32,
+    replication_timeout: Duration,
+}
+
+impl Committer {
+    pub fn new(protocol: Protocol, helper_prefix: String, replication_timeout: Duration) -> Self {
+        Self { protocol, receipts: Receipts::new(helper_prefix), replication_timeout }
+    }
+
+    pub async fn commit(
+        &self,
+        topology: &Arc<Topology>,
+        commits: &[Commit],
+        replicas: u32,
+    ) -> Vec<Result<Outcome>> {
+        let (receipts, replication_timeout) = (&self.receipts, self.replication_timeout);
+        let batch = Batch { topology, receipts, commits, replicas, replication_timeout };
+        match self.protocol {
+            Protocol::Script => batch.deliver().await,
+            #[cfg(feature = "watch")]
+            Protocol::Watch => Box::pin(batch.commit_with_watch()).await,
+        }
+    }
+}
+
+impl Batch<'_> {
+    /// Ends `pipeline` with a `WAIT` if replicas are wanted, and says how long that may block.
+    fn await_replicas(&self, pipeline: &mut Pipeline) -> Duration {
+        if self.replicas == 0 {
+            return Duration::ZERO;
+        }
+        // A caller should hear that its change is committed before its deadline makes that unknown.
+        let now = Instant::now();
+        let left =
+            self.commits.iter().filter_map(|commit| commit.deadline().checked_duration_since(now));
+        let wait = left.map(|left| left / 2).fold(self.replication_timeout, Duration::min);
+        // A timeout of 0 would wait for ever.
+        pipeline.cmd("WAIT").arg(self.replicas).arg(millis(wait).max(1));
+        wait
+    }
+
+    /// Takes the reply to that `WAIT` off `replies`, and says what fell short, if anything did.
+    fn shortfall(&self, replies: &mut Vec<Value>) -> Option<String> {
+        let wanted = self.replicas;
+        let shortfall = match replies.pop_if(|_| wanted > 0)? {
+            Value::Int(confirmed) if confirmed >= wanted.into() => return None,
+            Value::Int(confirmed) => {
+                format!("{confirmed} of {wanted} replicas confirmed the write")
+            }
+            Value::ServerError(error) => {
+                format!("WAIT failed: {}", Refusal::from(&error).describe().1)
+            }
+            _ => "WAIT gave no count".to_owned(),
+        };
+        // The replicas may have a new primary.
+        self.topology.doubt();
+        Some(shortfall)
+    }
+}
+
+/// Turns the success of a commit that wrote into an error if its replication fell short.
+fn replicated(
+    commit: &Commit,
+    outcome: Result<Outcome>,
+    shortfall: Option<&str>,
+) -> Result<Outcome> {
+    match (outcome, shortfall) {
+        (Ok(Outcome::Committed | Outcome::Added { .. }), Some(shortfall)) if commit.writes() => {
+            Err(Error::at(commit.key(), ErrorKind::NotReplicated, shortfall))
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+/// The error of a commit that may have been applied.
+fn unknown(commit: &Commit, cause: &str) -> Error {
+    Error::at(commit.key(), ErrorKind::OutcomeUnknown, cause)
+}
+
+/// The error of a commit that is known not to have been applied, and can be tried afresh.
+fn not_applied(commit: &Commit) -> Error {
+    Error::at(commit.key(), ErrorKind::Unavailable, "the commit did not get through to the server")
+}
+
+/// Pauses before the next try of a request: not at all at first, and in the end for up to 128 ms.
+async fn pause(tries: u32, deadline: Instant) {
+    if let Some(doublings) = tries.checked_sub(2) {
+        let pause =
+            Duration::from_millis(1 << doublings.min(7)).mul_f32(1.0 - fastrand::f32() / 2.0);
+        sleep_until((Instant::now() + pause).min(deadline)).await;
+    }
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis() as u64
+}

@@ -1,0 +1,264 @@
+//! Which server holds which key: one server, the primary that sentinels name, or a Cluster's shards.
+
+mod access;
+mod cluster;
+mod node;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use cas_core::{Error, ErrorKind, Key, Result};
+use parking_lot::{Mutex, RwLock};
+use redis::sentinel::SentinelClient;
+use redis::{Client, Cmd, Pipeline, Value};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::builder::Target;
+use crate::failure::{Reason, Refusal, Undelivered, cannot_connect};
+use crate::slot::{SLOTS, slot_of};
+pub(crate) use access::Access;
+use access::Entry;
+use cluster::Cluster;
+pub(crate) use node::{Link, Node};
+
+/// The least time between two refreshes.
+const REFRESH_PAUSE: Duration = Duration::from_millis(25);
+/// A primary that the sentinels have replaced can go on accepting writes, which are then lost. So a
+/// store in use asks them this often even while nothing fails.
+const ASK_SENTINELS_EVERY: Duration = Duration::from_millis(500);
+
+pub(crate) struct Topology {
+    source: Source,
+    timeout: Duration,
+    map: RwLock<Map>,
+    refreshing: AtomicBool,
+    refreshed: Mutex<Instant>,
+}
+
+/// Who knows where the primaries are.
+enum Source {
+    Fixed,
+    Sentinels(Box<tokio::sync::Mutex<SentinelClient>>),
+    Cluster(Box<Cluster>),
+}
+
+#[derive(Default)]
+struct Map {
+    /// The primaries, by their lowest slot. A place in this list is a shard.
+    nodes: Vec<Arc<Node>>,
+    /// The shard of each slot. Outside a Cluster every key counts as being in slot 0.
+    shards: Vec<u16>,
+}
+
+impl Topology {
+    /// Connects to the first target that answers, and finds out what it is part of.
+    pub async fn discover(targets: &[Target], access: &Access) -> Result<Arc<Self>> {
+        let entries =
+            targets.iter().map(|target| access.entry(target)).collect::<Result<Vec<_>>>()?;
+        let mut failure = None;
+        for entry in entries {
+            match Self::enter(entry, access).await {
+                Ok(topology) => return Ok(Arc::new(topology)),
+                Err(error) if error.kind() == ErrorKind::Unavailable => failure = Some(error),
+                Err(error) => return Err(error),
+            }
+        }
+        Err(failure.expect("a builder has a target"))
+    }
+
+    async fn enter(entry: Entry, access: &Access) -> Result<Self> {
+        let mut map = Map::default();
+        let source = match entry {
+            Entry::Sentinels(sentinels) => Source::Sentinels(Box::new(sentinels.into())),
+            Entry::Server(client) => {
+                let node = Node::new(client.clone(), access.timeout);
+                if is_in_cluster(&node).await? {
+                    Source::Cluster(Box::new(Cluster::connect(&client, access).await?))
+                } else {
+                    map = Map { nodes: vec![Arc::new(node)], shards: vec![0] };
+                    Source::Fixed
+                }
+            }
+        };
+        let topology = Self {
+            source,
+            timeout: access.timeout,
+            map: RwLock::new(map),
+            refreshing: AtomicBool::new(false),
+            refreshed: Mutex::new(Instant::now()),
+        };
+        topology.refresh().await?;
+        Ok(topology)
+    }
+
+    pub fn slot_of(&self, key: &Key) -> u16 {
+        if matches!(self.source, Source::Cluster(_)) { slot_of(key.as_str()) } else { 0 }
+    }
+
+    pub fn shard_of(&self, slot: u16) -> u16 {
+        if slot == 0 { 0 } else { self.map.read().shards[usize::from(slot)] }
+    }
+
+    /// The primary that was last known to serve `slot`.
+    pub fn node(self: &Arc<Self>, slot: u16) -> Arc<Node> {
+        if matches!(self.source, Source::Sentinels(_))
+            && self.refreshed.lock().elapsed() > ASK_SENTINELS_EVERY
+        {
+            self.doubt();
+        }
+        let map = self.map.read();
+        Arc::clone(&map.nodes[usize::from(map.shards[usize::from(slot)])])
+    }
+
+    pub fn nodes(&self) -> Vec<Arc<Node>> {
+        self.map.read().nodes.clone()
+    }
+
+    /// The places of `slots`, grouped by the node that serves each.
+    pub fn by_node(
+        self: &Arc<Self>,
+        slots: impl Iterator<Item = u16>,
+    ) -> Vec<(Arc<Node>, Vec<usize>)> {
+        let mut groups: Vec<(Arc<Node>, Vec<usize>)> = Vec::new();
+        let mut previous = None;
+        for (place, slot) in slots.enumerate() {
+            let shard = self.shard_of(slot);
+            if previous.replace(shard) != Some(shard) {
+                let node = self.node(slot);
+                match groups.iter().position(|(known, _)| Arc::ptr_eq(known, &node)) {
+                    Some(known) => groups[known..].rotate_left(1),
+                    None => groups.push((node, Vec::new())),
+                }
+            }
+            groups.last_mut().expect("the first slot starts a group").1.push(place);
+        }
+        groups
+    }
+
+    /// Sends a pipeline on the node's shared connection.
+    pub async fn send(
+        self: &Arc<Self>,
+        node: &Node,
+        pipeline: &Pipeline,
+    ) -> Result<Vec<Value>, Undelivered> {
+        let replies = async { node.shared().await?.send(pipeline, Duration::ZERO).await };
+        replies.await.inspect_err(|_| self.doubt())
+    }
+
+    /// Runs a read wherever a migrating slot has taken its key.
+    pub async fn follow(&self, key: &Key, read: &Cmd) -> Result<Value> {
+        let Source::Cluster(cluster) = &self.source else {
+            return Err(Error::at(
+                key,
+                ErrorKind::Configuration,
+                "redirected, but not in a Cluster",
+            ));
+        };
+        cluster.follow(read).await.map_err(|error| match error.code() {
+            Some(code) => {
+                Refusal::parse(&format!("{code} {}", error.detail().unwrap_or_default())).at(key)
+            }
+            None => Error::at(key, ErrorKind::Unavailable, error.to_string()),
+        })
+    }
+
+    /// Takes note of what a refusal says about where keys are.
+    pub fn heed(self: &Arc<Self>, node: &Node, refusal: &Refusal) {
+        if refusal.reason == Reason::Moved {
+            self.doubt();
+            // A managed service fails over by pointing the same name at another server.
+            if matches!(self.source, Source::Fixed) {
+                node.disconnect();
+            }
+        }
+    }
+
+    /// Starts a refresh in the background, so that no healthy shard waits for it.
+    pub fn doubt(self: &Arc<Self>) {
+        if matches!(self.source, Source::Fixed) || self.refreshing.swap(true, Ordering::AcqRel) {
+            return;
+        }
+        let refresh = Refresh(Arc::clone(self));
+        tokio::spawn(async move {
+            if let Err(error) = refresh.0.refresh().await {
+                tracing::debug!(%error, "could not refresh the topology");
+            }
+            sleep(REFRESH_PAUSE).await;
+            drop(refresh);
+        });
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        *self.refreshed.lock() = Instant::now();
+        let primaries = match &self.source {
+            Source::Fixed => return Ok(()),
+            Source::Cluster(cluster) => cluster.primaries().await?,
+            Source::Sentinels(sentinels) => {
+                let place = "the primary through its sentinels";
+                let asked = timeout(8 * self.timeout, async {
+                    sentinels.lock().await.async_get_client().await
+                });
+                let primary =
+                    asked.await.unwrap_or_else(|elapsed| Err(std::io::Error::from(elapsed).into()));
+                vec![(0..=0, primary.map_err(|error| cannot_connect(place, &error))?)]
+            }
+        };
+        let map = self.map_of(primaries);
+        *self.map.write() = map;
+        Ok(())
+    }
+
+    /// Keeps the connections of the nodes that stay. A slot that nobody serves goes to the first
+    /// node, which will say so.
+    fn map_of(&self, primaries: Vec<(RangeInclusive<u16>, Client)>) -> Map {
+        let known = self.nodes();
+        let slots = if matches!(self.source, Source::Cluster(_)) { SLOTS } else { 1 };
+        let mut map = Map { nodes: Vec::new(), shards: vec![0; slots] };
+        for (slots, client) in primaries {
+            let node = Node::new(client, self.timeout);
+            let is_it = |other: &Arc<Node>| other.address == node.address;
+            let shard = map.nodes.iter().position(is_it).unwrap_or(map.nodes.len());
+            if shard == map.nodes.len() {
+                let kept = known.iter().find(|other| is_it(other)).cloned();
+                map.nodes.push(kept.unwrap_or_else(|| Arc::new(node)));
+            }
+            let slots = usize::from(*slots.start())..=usize::from(*slots.end());
+            map.shards.get_mut(slots).unwrap_or_default().fill(shard as u16);
+        }
+        map
+    }
+}
+
+/// Allows the next refresh once it is dropped, even if its runtime shuts down first.
+struct Refresh(Arc<Topology>);
+
+impl Drop for Refresh {
+    fn drop(&mut self) {
+        self.0.refreshing.store(false, Ordering::Release);
+    }
+}
+
+/// Asks with `HELLO`, which no ACL can deny. A proxy that does not know it is a single server.
+async fn is_in_cluster(node: &Node) -> Result<bool> {
+    let hello =
+        async { node.shared().await?.send(redis::pipe().cmd("HELLO"), Duration::ZERO).await };
+    let mode = match hello.await.map_err(|undelivered| undelivered.error)?.pop() {
+        Some(Value::ServerError(error)) if Refusal::from(&error).reason == Reason::Credentials => {
+            let message = format!("{} needs a user name or password", node.address);
+            return Err(Error::new(ErrorKind::Configuration, message));
+        }
+        Some(hello) => redis::from_redis_value::<Vec<(String, Value)>>(hello)
+            .ok()
+            .and_then(|facts| facts.into_iter().find(|(name, _)| name == "mode"))
+            .and_then(|(_, mode)| redis::from_redis_value::<String>(mode).ok()),
+        None => None,
+    };
+    if mode.as_deref() == Some("sentinel") {
+        let message =
+            format!("{} is a sentinel: use `redis+sentinel://host:port/service`", node.address);
+        return Err(Error::new(ErrorKind::Configuration, message));
+    }
+    Ok(mode.as_deref() == Some("cluster"))
+}
