@@ -20,6 +20,17 @@ impl Record {
     /// The name of the field that holds the version.
     pub const VERSION_FIELD: &str = "_version";
 
+    /// A record in which no name is special. Of fields with the same name, the last counts.
+    pub(crate) fn unversioned<'a>(
+        fields: impl DoubleEndedIterator<Item = (&'a [u8], &'a [u8])>,
+    ) -> Self {
+        let copy = |(name, value)| (Bytes::from_slice(name), Bytes::from_slice(value));
+        let mut fields: Vec<_> = fields.rev().map(copy).collect();
+        fields.sort_by(|(left, _), (right, _)| order(left, right));
+        fields.dedup_by(|(left, _), (right, _)| left == right);
+        Self { version: None, fields: Fields(fields) }
+    }
+
     /// Whether the key is absent.
     pub fn is_absent(&self) -> bool {
         self.version.is_none() && self.fields.0.is_empty()
@@ -51,6 +62,11 @@ impl Record {
         if self.version.replace(version).is_none() {
             self.fields.remove(Self::VERSION_FIELD.as_bytes());
         }
+        self.apply(patch);
+    }
+
+    /// Applies `patch` and leaves the version alone.
+    pub(crate) fn apply(&mut self, patch: &Patch) {
         for (name, value) in patch.changes() {
             match value {
                 Some(value) => self.fields.insert(name, Bytes::from_slice(value)),

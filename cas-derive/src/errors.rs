@@ -17,9 +17,8 @@ impl Errors {
         self.0.push(error);
     }
 
-    /// A `compile_error!` for each mistake, if there were any.
-    pub fn into_tokens(self) -> Option<TokenStream> {
-        let found = !self.0.is_empty();
-        found.then(|| self.0.into_iter().map(syn::Error::into_compile_error).collect())
+    /// A `compile_error!` for each mistake.
+    pub fn into_tokens(self) -> Vec<TokenStream> {
+        self.0.into_iter().flatten().map(syn::Error::into_compile_error).collect()
     }
 }

@@ -42,7 +42,7 @@ fn bounded_generics(entity: &Entity) -> Generics {
         return generics;
     }
     let bounds = &mut generics.make_where_clause().predicates;
-    let shared = quote!(::core::clone::Clone + ::core::marker::Send + ::core::marker::Sync);
+    let shared = shared_bounds();
     bounds.push(parse_quote!(Self: #shared + 'static));
     for field in entity.fields.iter().filter(|field| entity.is_generic(field.ty)) {
         let (ty, attrs) = (field.ty, &field.attrs);
@@ -59,6 +59,10 @@ fn bounded_generics(entity: &Entity) -> Generics {
         }
     }
     generics
+}
+
+pub fn shared_bounds() -> TokenStream {
+    quote!(::core::clone::Clone + ::core::marker::Send + ::core::marker::Sync)
 }
 
 /// The struct behind `FIELDS`, and the items of the impl that name it.

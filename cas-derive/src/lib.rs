@@ -47,9 +47,10 @@ pub fn derive_versioned(input: TokenStream) -> TokenStream {
     if let Some(entity) = &entity {
         check::all(entity, &mut errors);
     }
-    match (&entity, errors.into_tokens()) {
-        (Some(entity), None) => expand::versioned(entity),
-        (_, errors) => stub::versioned(&input, &attrs, entity.as_ref(), errors),
+    let errors = errors.into_tokens();
+    match &entity {
+        Some(entity) if errors.is_empty() => expand::versioned(entity),
+        _ => stub::versioned(&input, &attrs, entity.as_ref(), errors),
     }
     .into()
 }

@@ -56,7 +56,7 @@ fn without_paths(ty: &str) -> String {
 impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Missing => f.write_str("is missing, and has no default"),
+            Self::Missing => f.write_str("is missing"),
             Self::Invalid => f.write_str("does not hold a value of its type"),
             Self::Json(remark) => write!(f, "does not hold a value of its type: {remark}"),
             Self::Trailing => f.write_str("has bytes left over after its value"),

@@ -105,6 +105,6 @@ impl<'de> Visitor<'de> for Members {
             members.push((name, value.get()));
         }
         let members = members.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
-        Ok(members.collect::<std::collections::BTreeMap<_, _>>().into_iter().collect())
+        Ok(Record::unversioned(members))
     }
 }

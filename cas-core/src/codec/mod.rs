@@ -14,6 +14,8 @@ mod id;
 mod json;
 mod message;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod text;
 mod trace;
 mod upgrade;

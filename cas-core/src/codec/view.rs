@@ -46,7 +46,7 @@ impl View {
 
     /// Makes `edits` part of the view.
     pub(super) fn edit(&mut self, edits: Patch) {
-        self.fields.write(&edits, crate::Version::new(0, 0));
+        self.fields.apply(&edits);
         self.edits.extend(edits);
     }
 
@@ -56,7 +56,7 @@ impl View {
             self.edits.extend(changes);
             return self.edits;
         }
-        self.fields.write(&changes, crate::Version::new(0, 0));
+        self.fields.apply(&changes);
         let mut object = Buffer::new();
         json::pack(&self.fields, schema.fields, &mut object);
         let mut patch = Patch::default();

@@ -33,18 +33,21 @@ impl<T, V> Field<T, V> {
 }
 
 impl<T: Versioned, V> Field<T, V> {
-    pub(crate) fn spec(&self) -> &'static FieldSpec {
+    fn spec(&self) -> &'static FieldSpec {
         &T::SCHEMA.fields[self.index]
     }
 
-    /// The name under which the field is stored, unless a record holds one of its aliases.
+    /// The name under which the field is stored.
     pub(crate) fn name(&self) -> &'static str {
         self.spec().name
     }
 
     /// Whether this is a hash field of its own in text form, which a server can compute with.
+    ///
+    /// A field with aliases is not: which of its names count depends on the record.
     pub(crate) fn is_plain(&self) -> bool {
-        matches!(T::SCHEMA.layout, Layout::Hash) && !self.spec().bincode
+        let spec = self.spec();
+        matches!(T::SCHEMA.layout, Layout::Hash) && !spec.bincode && spec.aliases.is_empty()
     }
 }
 

@@ -1,0 +1,9 @@
+use cas_core::Versioned;
+
+#[derive(Versioned, Clone)]
+#[versioned(json, bincode)]
+struct User {
+    id: u64,
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use cas_core::Versioned;
+
+#[derive(Versioned, Clone)]
+struct User(u64);
+
+fn main() {}
