@@ -33,7 +33,7 @@ impl<T, V> Field<T, V> {
 }
 
 impl<T: Versioned, V> Field<T, V> {
-    fn spec(&self) -> &'static FieldSpec {
+    pub(crate) fn spec(&self) -> &'static FieldSpec {
         &T::SCHEMA.fields[self.index]
     }
 

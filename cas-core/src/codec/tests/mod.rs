@@ -53,7 +53,7 @@ impl Slot {
         let Some(patch) = draft.patch("", &self.key, &self.record, value)? else {
             return Ok(Vec::new());
         };
-        assert!(!patch.is_empty(), "a change writes something");
+        assert_ne!(patch, Patch::default(), "a change writes something");
         self.record.apply(&patch);
         Ok(list(patch.changes()))
     }
