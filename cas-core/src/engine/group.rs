@@ -17,6 +17,8 @@ pub(super) struct GroupId(pub usize);
 pub(crate) struct Proposal {
     pub edits: SmallVec<[Edit; 1]>,
     pub messages: Vec<Message>,
+    /// Whether it must have a group to itself, to find out if a failure is its own.
+    pub isolated: bool,
 }
 
 /// What an attempt does to one key that it has viewed.
@@ -54,6 +56,9 @@ pub(super) struct Group {
     pub replicas: u32,
     /// The size of the proposals that accumulate.
     pub bytes: usize,
+    /// Whether a call counts on its turn to get this group through.
+    pub under_turn: bool,
+    pub isolated: bool,
 }
 
 /// Whom the outcome of a group's commit concerns.
@@ -62,6 +67,8 @@ pub(super) struct Party {
     pub members: SmallVec<[Member; 1]>,
     /// One for each of the groups that were united to make this one.
     pub signals: SmallVec<[Signal; 1]>,
+    /// Whether there is more than one proposal.
+    pub shared: bool,
 }
 
 /// A head's part in a group.
@@ -76,10 +83,16 @@ impl Group {
     pub fn new(replicas: u32, deadline: Instant) -> Self {
         Self {
             commit: Commit::new([], deadline),
-            party: Party { members: SmallVec::new(), signals: [Signal::default()].into() },
+            party: Party {
+                members: SmallVec::new(),
+                signals: [Signal::default()].into(),
+                shared: false,
+            },
             busy_members: 0,
             replicas,
             bytes: 0,
+            under_turn: false,
+            isolated: false,
         }
     }
 
@@ -100,5 +113,6 @@ impl Group {
         self.party.signals.extend(other.party.signals);
         self.busy_members += other.busy_members;
         self.bytes += other.bytes;
+        self.under_turn |= other.under_turn;
     }
 }

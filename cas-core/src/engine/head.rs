@@ -147,12 +147,16 @@ pub(super) enum Setback {
         held: bool,
         at: Instant,
         jitter: f32,
+        /// The keys that were lost together. A turn on them all lets their calls win together.
+        keys: Option<Arc<[Key]>>,
     },
     Failed(Error),
+    /// Its group failed, perhaps over a key or a stream that only another call in it used.
+    FailedTogether(Error),
 }
 
 impl Setback {
-    pub fn lost(held: bool) -> Self {
-        Self::Lost { held, at: Instant::now(), jitter: fastrand::f32() }
+    pub fn lost(held: bool, keys: Option<Arc<[Key]>>) -> Self {
+        Self::Lost { held, at: Instant::now(), jitter: fastrand::f32(), keys }
     }
 }

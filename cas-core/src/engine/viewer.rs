@@ -108,8 +108,13 @@ impl Outage {
         if resume >= deadline {
             return Err(cause);
         }
-        self.cause = Some(cause);
+        self.note(cause);
         Ok(())
+    }
+
+    /// Makes `cause` the error to give if the deadline passes.
+    pub fn note(&mut self, cause: Error) {
+        self.cause = Some(cause);
     }
 
     /// The error of a call whose deadline passed while it had written nothing.

@@ -102,7 +102,7 @@ impl<T: Versioned> Repo<T> {
             let kept = Some(view.record).filter(|_| matches!(after, Ok(After::Kept)));
             let edit =
                 Edit { head: view.head, seen: view.changed, counter: T::SCHEMA.counter, action };
-            let proposal = Proposal { edits: smallvec![edit], messages };
+            let proposal = Proposal { edits: smallvec![edit], messages, ..Proposal::default() };
             if view.confirmed && !proposal.writes()
                 || call.propose(proposal).await? == Verdict::Done
             {

@@ -110,7 +110,7 @@ impl Commit {
                     let since = now.saturating_sub(waited.as_millis() as u64);
                     if turn.has_senior(id, since, now) {
                         next = false;
-                    } else {
+                    } else if turn.next != id || turn.next_until < now + PLACE_KEPT_MS / 2 {
                         (turn.next, turn.next_until) = (id, now + PLACE_KEPT_MS);
                         turn.next_since = since;
                     }

@@ -95,7 +95,7 @@ impl Call<'_> {
             self.ask(commit, self.viewer.options.replicas).await?;
         let result = match outcome {
             Ok(Outcome::Committed) => Ok(()),
-            Ok(outcome) => Err(Setback::lost(matches!(outcome, Outcome::Held { .. }))),
+            Ok(outcome) => Err(Setback::lost(matches!(outcome, Outcome::Held { .. }), None)),
             Err(error) => Err(Setback::Failed(error)),
         };
         match self.count(result, true, false, resends) {
@@ -130,7 +130,7 @@ impl Call<'_> {
     }
 
     fn single_step(&self, check: Check, action: Action) -> Commit {
-        let step = Step { key: self.key.clone(), check, action, turn: self.turn };
+        let step = Step { key: self.key.clone(), check, action, turn: self.claim };
         Commit::new([step], self.viewer.deadline)
     }
 

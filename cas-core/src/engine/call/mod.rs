@@ -45,11 +45,14 @@ pub(crate) struct Call<'a> {
     viewer: Viewer,
     started: Instant,
     attempt_started: Instant,
-    /// The heads of the latest attempt, pinned, in the order in which they are held.
+    /// The heads of the latest attempt, pinned and sorted.
     heads: SmallVec<[HeadId; 1]>,
     /// Whether attempts go through the ledger.
     merges: bool,
-    turn: Option<TurnId>,
+    /// The heads on which the call has, or seeks, a turn: pinned too, and sorted.
+    turn_heads: Vec<HeadId>,
+    /// A claim that is the call's alone, because it is not yet granted or the call does not merge.
+    claim: Option<TurnId>,
     losses: Losses,
     outage: Outage,
     stats: Stats,
@@ -78,7 +81,8 @@ impl<'a> Call<'a> {
             attempt_started: started,
             heads: SmallVec::new(),
             merges: true,
-            turn: None,
+            turn_heads: Vec::new(),
+            claim: None,
             losses: Losses::default(),
             outage: Outage::default(),
             stats: Stats::default(),
@@ -114,27 +118,22 @@ impl<'a> Call<'a> {
     pub fn move_to(&mut self, key: Key, mut heads: SmallVec<[HeadId; 1]>) {
         heads.sort_unstable();
         self.key = key;
-        if heads == self.heads {
-            return;
-        }
         self.engine.with(|state| {
-            self.step_aside(state);
             heads.iter().for_each(|&head| state.ledger.pin_again(head));
             self.heads.iter().for_each(|&head| state.ledger.unpin(head));
         });
-        (self.heads, self.turn) = (heads, None);
+        self.heads = heads;
     }
 
     /// Merges `proposal` with its neighbours and waits for their commit.
-    pub async fn propose(&mut self, proposal: Proposal) -> Result<Verdict> {
+    pub async fn propose(&mut self, mut proposal: Proposal) -> Result<Verdict> {
         let Viewer { call, deadline, options, .. } = self.viewer;
         let writes = proposal.writes();
-        let streams: SmallVec<[Key; 1]> =
-            proposal.messages.iter().map(|message| message.stream.clone()).collect();
+        proposal.isolated = self.losses.isolated;
         let joined = self.engine.with(|state| {
             state.ensure_open()?;
             let joined = state.ledger.propose(call, proposal, options.replicas, deadline);
-            self.heads.iter().for_each(|&head| state.ledger.end_hold(head, call));
+            self.end_holds(state);
             Ok(joined)
         })?;
         let joined = match joined {
@@ -147,24 +146,13 @@ impl<'a> Call<'a> {
         };
         let setback = match self.count(event.result.clone(), writes, joined.merged, event.resends) {
             Ok(()) => return Ok(Verdict::Done),
-            Err(Setback::Failed(error)) if self.blames_another(&error, writes, &streams) => {
+            // That was about the writes of others.
+            Err(Setback::Failed(error)) if error.may_have_written() && !writes => {
                 Setback::Overtaken
             }
             Err(setback) => setback,
         };
         Box::pin(self.retry(setback)).await
-    }
-
-    /// Whether a group failed for a reason that would not fail this call's part of it alone.
-    fn blames_another(&self, error: &Error, writes: bool, streams: &[Key]) -> bool {
-        if error.may_have_written() {
-            return !writes;
-        }
-        error.kind() == ErrorKind::Unreadable
-            && error.key().is_some_and(|key| {
-                let state = self.engine.state.lock();
-                !streams.contains(key) && self.heads.iter().all(|&h| state.ledger.key(h) != key)
-            })
     }
 
     /// Adds the outcome of a commit to the statistics.

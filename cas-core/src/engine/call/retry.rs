@@ -1,5 +1,6 @@
 //! What follows a setback: give up, back off, or take a turn.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
@@ -7,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Call, Verdict};
 use crate::engine::head::Setback;
 use crate::engine::ledger::Wait;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Key, Result};
 
 /// A call that has lost twice and has been trying for this long takes a turn.
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -23,6 +24,10 @@ pub(super) struct Losses {
     pub to_others: u32,
     pub all: u32,
     pub longest_attempt: Duration,
+    /// Whether the call now stays out of other calls' groups.
+    pub isolated: bool,
+    /// The keys that were lost together with the call's own, the last time.
+    pub keys: Option<Arc<[Key]>>,
 }
 
 impl Call<'_> {
@@ -31,8 +36,13 @@ impl Call<'_> {
         self.end_attempt();
         match setback {
             Setback::Failed(error) => self.outage.ride_out(error, self.viewer.deadline).await?,
+            Setback::FailedTogether(error) => {
+                self.losses.isolated = true;
+                self.outage.note(error);
+            }
             Setback::Overtaken => self.losses.all += 1,
-            Setback::Lost { held, at, jitter } => {
+            Setback::Lost { held, at, jitter, keys } => {
+                self.losses.keys = keys;
                 self.losses.all += 1;
                 self.losses.to_others += 1;
                 self.stats.conflicts += 1;
@@ -60,7 +70,6 @@ impl Call<'_> {
         let longest = &mut self.losses.longest_attempt;
         *longest = self.attempt_started.elapsed().max(*longest);
         self.engine.with(|state| self.step_aside(state));
-        self.turn = None;
     }
 
     async fn begin_attempt(&mut self) -> Result<Verdict> {
@@ -88,7 +97,7 @@ impl Call<'_> {
         }
         let resume = (lost_at + delay).min(self.viewer.deadline);
         let won = match self.heads[..] {
-            [head] if self.merges => self.engine.with(|state| state.ledger.on_commit(head)),
+            [head, ..] if self.merges => self.engine.with(|state| state.ledger.on_commit(head)),
             _ => Default::default(),
         };
         if timeout_at(resume, won.wait()).await.is_err() {

@@ -8,15 +8,15 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-use tokio::sync::oneshot;
+
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Call;
-use crate::engine::State;
 use crate::engine::head::HeadId;
 use crate::engine::ledger::Ledger;
+use crate::engine::{State, Viewer};
 use crate::store::{Action, Check, Commit, Outcome, Step, TurnId};
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Key, Result};
 
 /// A turn lasts for twice the longest attempt so far, and this much.
 const SLACK: Duration = Duration::from_millis(25);
@@ -54,7 +54,7 @@ impl Call<'_> {
         let began = Instant::now();
         let renewals = async {
             // Once another caller has the turn, the version check decides between the two.
-            while let Some(turn) = self.turn {
+            while let Some(turn) = self.claim {
                 sleep(lease / 4).await;
                 self.extend_holds(lease);
                 let renewal = self.turn_commit(turn, lease, Instant::now() + lease);
@@ -73,11 +73,28 @@ impl Call<'_> {
     }
 
     /// Every call holds heads in the same order, so no two wait for each other.
-    async fn hold_heads(&self, length: Duration) -> Result<()> {
-        let call = self.viewer.call;
-        for &head in &self.heads {
+    async fn hold_heads(&mut self, length: Duration) -> Result<()> {
+        let Viewer { call, options, .. } = self.viewer;
+        self.engine.with(|state| {
+            let mut keys: Vec<Key> =
+                self.heads.iter().map(|&h| state.ledger.key(h).clone()).collect();
+            // The last loss may have been on other keys altogether, even in another slot.
+            let lost = self
+                .losses
+                .keys
+                .as_deref()
+                .filter(|lost| keys.iter().any(|key| lost.contains(key)));
+            keys.extend_from_slice(lost.unwrap_or_default());
+            keys.sort_unstable();
+            keys.dedup();
+            let now = Instant::now();
+            self.turn_heads
+                .extend(keys.iter().map(|key| state.ledger.pin(key, options.replicas, now)));
+        });
+        self.turn_heads.sort_unstable();
+        for &head in &self.turn_heads {
             let hold =
-                |ledger: &mut _| Ledger::hold_firmly(ledger, head, call, Instant::now() + length);
+                |ledger: &mut Ledger| ledger.hold_firmly(head, call, Instant::now() + length);
             self.viewer.obtain(self.engine, &self.key, hold).await?;
         }
         self.extend_holds(length);
@@ -87,7 +104,7 @@ impl Call<'_> {
     fn extend_holds(&self, length: Duration) {
         let until = Instant::now() + length;
         self.engine.with(|state| {
-            for &head in &self.heads {
+            for &head in &self.turn_heads {
                 // A hold that ran out and went to another call is lost, which costs a retry at most.
                 let _ = state.ledger.hold_firmly(head, self.viewer.call, until);
             }
@@ -95,17 +112,15 @@ impl Call<'_> {
     }
 
     /// Joins a turn that another call of this store claimed, if `needed` is left of it.
-    fn inherit_turn(&mut self, needed: Duration) -> bool {
-        if let ([head], true) = (&self.heads[..], self.merges) {
-            let (call, needed) = (self.viewer.call, Instant::now() + needed);
-            self.turn = self.engine.with(|state| state.ledger.inherit_turn(*head, call, needed));
-        }
-        self.turn.is_some()
+    fn inherit_turn(&self, needed: Duration) -> bool {
+        let (call, needed) = (self.viewer.call, Instant::now() + needed);
+        self.merges
+            && self.engine.with(|state| state.ledger.inherit_turns(&self.heads, call, needed))
     }
 
     /// Claims every key at once or none, so that opposite orders cannot deadlock.
     async fn claim_turn(&mut self, length: Duration) -> Result<()> {
-        let turn = *self.turn.insert(TurnId::random());
+        let turn = *self.claim.insert(TurnId::random());
         let deadline = self.viewer.deadline;
         let asked = loop {
             let asked = Instant::now();
@@ -130,9 +145,10 @@ impl Call<'_> {
         self.extend_holds(length);
         self.viewer.freshness.heard_since = Instant::now();
         if self.merges {
+            self.claim = None;
             let (call, until) = (self.viewer.call, asked + length);
             self.engine.with(|state| {
-                self.heads
+                self.turn_heads
                     .iter()
                     .for_each(|&head| state.ledger.share_turn(head, call, turn, until));
             });
@@ -144,22 +160,31 @@ impl Call<'_> {
         let waited = self.started.elapsed();
         let state = self.engine.state.lock();
         let claim = |&head| turn_step(&state, head, turn, Action::Claim { length, waited });
-        Commit::new(self.heads.iter().map(claim), deadline)
+        Commit::new(self.turn_heads.iter().map(claim), deadline)
+    }
+
+    pub(super) fn end_holds(&self, state: &mut State) {
+        for &head in self.heads.iter().chain(&self.turn_heads) {
+            state.ledger.end_hold(head, self.viewer.call);
+        }
     }
 
     /// Lets go of the call's holds and of its turn, without waiting for the store.
-    pub(super) fn step_aside(&self, state: &mut State) {
-        let call = self.viewer.call;
-        self.heads.iter().for_each(|&head| state.ledger.end_hold(head, call));
-        let Some(turn) = self.turn else { return };
+    pub(super) fn step_aside(&mut self, state: &mut State) {
+        self.end_holds(state);
+        if self.turn_heads.is_empty() {
+            return;
+        }
         let mut release = Commit::new([], Instant::now() + RELEASE_WITHIN);
-        for &head in &self.heads {
-            if state.ledger.leave_turn(head, call, turn) {
+        let claim = self.claim.take();
+        for head in self.turn_heads.drain(..) {
+            if let Some(turn) = claim.or_else(|| state.ledger.leave_turn(head, self.viewer.call)) {
                 release.steps.push(turn_step(state, head, turn, Action::Release));
             }
+            state.ledger.unpin(head);
         }
         if !release.steps.is_empty() {
-            let _unheeded: oneshot::Receiver<_> = self.send(state, release, 0);
+            drop(self.send(state, release, 0));
         }
     }
 

@@ -65,17 +65,18 @@ impl Ledger {
         self.heads[id.0].turn = Some(SharedTurn { id: turn, until, keeper: call });
     }
 
-    /// Makes `call` the keeper of a turn that this store holds already, if it lasts until `needed`.
-    pub fn inherit_turn(&mut self, id: HeadId, call: Tick, needed: Instant) -> Option<TurnId> {
-        let turn = self.heads[id.0].turn.as_mut().filter(|turn| turn.until >= needed)?;
-        turn.keeper = call;
-        Some(turn.id)
+    /// Makes `call` the keeper of the turns on `heads`, if this store has them all until `needed`.
+    pub fn inherit_turns(&mut self, heads: &[HeadId], call: Tick, needed: Instant) -> bool {
+        let lasts = |id: &HeadId| self.heads[id.0].turn.is_some_and(|turn| turn.until >= needed);
+        let inherits = heads.iter().all(lasts);
+        for id in heads.iter().filter(|_| inherits) {
+            self.heads[id.0].turn.iter_mut().for_each(|turn| turn.keeper = call);
+        }
+        inherits
     }
 
-    /// Ends the part of `call` in `turn`, and says whether it is up to it to release the turn.
-    pub fn leave_turn(&mut self, id: HeadId, call: Tick, turn: TurnId) -> bool {
-        let shared = &mut self.heads[id.0].turn;
-        shared.take_if(|shared| shared.keeper == call);
-        shared.is_none_or(|shared| shared.id != turn)
+    /// Ends the turn on `id` if `call` is its keeper, which must then release it.
+    pub fn leave_turn(&mut self, id: HeadId, call: Tick) -> Option<TurnId> {
+        self.heads[id.0].turn.take_if(|turn| turn.keeper == call).map(|turn| turn.id)
     }
 }

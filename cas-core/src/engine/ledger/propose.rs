@@ -42,6 +42,9 @@ impl Ledger {
         for &other in touched.iter().filter(|&&other| other != id) {
             self.unite(id, other);
         }
+        let is_keeper =
+            |edit: &Edit| self.heads[edit.head.0].turn.is_some_and(|t| t.keeper == call);
+        self.groups[id.0].under_turn |= proposal.edits.iter().any(is_keeper);
         for edit in proposal.edits {
             self.accept(id, edit);
         }
@@ -49,6 +52,8 @@ impl Ledger {
         group.commit.messages.extend(proposal.messages);
         group.commit.deadline = group.commit.deadline.max(deadline);
         group.bytes += bytes;
+        group.isolated = proposal.isolated;
+        group.party.shared = !touched.is_empty();
         if touched.is_empty() && group.busy_members == 0 {
             self.ready.push(Ready::Send(id));
         }
@@ -63,7 +68,7 @@ impl Ledger {
         bytes: usize,
     ) -> Result<SmallVec<[GroupId; 2]>, Refusal> {
         let mut touched = SmallVec::<[GroupId; 2]>::new();
-        let mut fits = true;
+        let (mut fits, mut has_turns) = (true, true);
         for edit in &proposal.edits {
             if edit.action.writes() {
                 self.yield_to_firm_hold(edit.head, call).map_err(Refusal::NotYet)?;
@@ -72,6 +77,7 @@ impl Ledger {
             if head.tip.as_ref().is_none_or(|tip| tip.changed != edit.seen) {
                 return Err(Refusal::Stale);
             }
+            has_turns &= head.turn.is_some();
             if let Some((group, place)) = head.pending {
                 // The step's check is made already, and covers one counter field at most.
                 fits &= self.groups[group.0].party.members[place].counter == edit.counter;
@@ -81,6 +87,9 @@ impl Ledger {
         touched.sort_unstable_by_key(|group| group.0);
         touched.dedup();
         let groups = touched.iter().map(|group| &self.groups[group.0]);
+        // A key that is under no turn could lose, and take down a group that was sure to win.
+        fits &= has_turns || !groups.clone().any(|group| group.under_turn);
+        fits &= !groups.clone().any(|group| group.isolated || proposal.isolated);
         if !fits || (proposal.accumulates() && Group::are_full(groups, bytes)) {
             let signal = Arc::clone(&self.groups[touched[0].0].party.signals[0]);
             return Err(Refusal::NotYet(Wait { signal, until: None }));

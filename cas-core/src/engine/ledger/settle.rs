@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{Ledger, Ready};
 use crate::engine::group::{Member, Party};
 use crate::engine::head::{Event, HeadId, Setback, Source, Tick, Tip};
 use crate::store::{Commit, Outcome};
-use crate::{Record, Result};
+use crate::{ErrorKind, Key, Record, Result};
+
+/// A turn on more keys than this would hold up more than it helps.
+const MAX_KEYS_LOST: usize = 128;
 
 impl Ledger {
     /// Takes the answer to a read that began at `began`.
@@ -30,7 +34,7 @@ impl Ledger {
     pub fn settle_commit(
         &mut self,
         commit: &Commit,
-        Party { members, signals }: Party,
+        Party { members, signals, shared }: Party,
         outcome: Result<Outcome>,
         began: Tick,
         now: Instant,
@@ -44,7 +48,11 @@ impl Ledger {
             }
             Ok(Outcome::Conflict(records)) => {
                 let guessed = members.iter().any(|member| self.is_guess(member.head));
-                let setback = if guessed { Setback::Overtaken } else { Setback::lost(false) };
+                let setback = if guessed {
+                    Setback::Overtaken
+                } else {
+                    Setback::lost(false, self.keys_lost(&members))
+                };
                 if guessed {
                     self.recent.count_guess(false);
                 }
@@ -55,13 +63,20 @@ impl Ledger {
                 Err(setback)
             }
             Ok(_) => {
-                let setback = Setback::lost(true);
+                let setback = Setback::lost(true, self.keys_lost(&members));
                 self.unwind(&members, &setback);
                 Err(setback)
             }
             Err(error) => {
                 self.unwind(&members, &Setback::Overtaken);
-                Err(Setback::Failed(error))
+                let mixed = shared && (members.len() > 1 || !commit.messages().is_empty());
+                let has_culprit =
+                    !error.may_have_written() && error.kind() != ErrorKind::Unavailable;
+                Err(if mixed && has_culprit {
+                    Setback::FailedTogether(error)
+                } else {
+                    Setback::Failed(error)
+                })
             }
         };
         let event = Event { result, resends: commit.resends() };
@@ -69,6 +84,25 @@ impl Ledger {
         for member in members {
             self.end_exchange(member.head);
         }
+    }
+
+    /// The keys of a group and of the groups built on it, if there are several but not too many.
+    fn keys_lost(&self, members: &[Member]) -> Option<Arc<[Key]>> {
+        let mut heads: SmallVec<[HeadId; 4]> = members.iter().map(|member| member.head).collect();
+        for member in members {
+            if heads.len() > MAX_KEYS_LOST {
+                return None;
+            }
+            if let Some((successor, _)) = self.heads[member.head.0].pending {
+                heads.extend(
+                    self.groups[successor.0].party.members.iter().map(|member| member.head),
+                );
+                heads.sort_unstable();
+                heads.dedup();
+            }
+        }
+        let keys = heads.iter().map(|&head| self.key(head).clone());
+        (2..=MAX_KEYS_LOST).contains(&heads.len()).then(|| keys.collect())
     }
 
     fn is_guess(&self, id: HeadId) -> bool {
