@@ -43,8 +43,7 @@ impl Record {
 
     /// The bytes of the field called `name`.
     pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&[u8]> {
-        let index = self.fields.position(name.as_ref()).ok()?;
-        Some(&self.fields.0[index].1)
+        self.fields.get(name.as_ref()).map(|value| &value[..])
     }
 
     /// Names and values of every field but the version, in an order that depends only on names.
@@ -151,6 +150,16 @@ impl fmt::Debug for Patch {
 struct Fields<V>(Vec<(Bytes, V)>);
 
 impl<V> Fields<V> {
+    #[inline]
+    fn get(&self, name: &[u8]) -> Option<&V> {
+        // Among a few fields a scan is quicker, since it rules most out by their length.
+        let index = match self.0.len() {
+            ..=16 => self.0.iter().position(|(held, _)| held[..] == *name),
+            _ => self.position(name).ok(),
+        };
+        Some(&self.0[index?].1)
+    }
+
     fn position(&self, name: &[u8]) -> Result<usize, usize> {
         self.0.binary_search_by(|(held, _)| order(held, name))
     }

@@ -2,10 +2,10 @@
 
 use std::borrow::Borrow;
 
+use super::baseline::Baseline;
 use super::flaw::Flaw;
 use super::format::{Fallback, FieldVisitor, Format, Storable};
 use super::reader::{Reader, id_fields};
-use super::trace::trace;
 use super::view::View;
 use super::{Buffer, PACKED_FIELD, SCHEMA_FIELD, SHAPE_FIELD, key_of};
 use crate::entity::{Layout, Schema};
@@ -45,9 +45,7 @@ impl Draft {
         let mut reader = Reader::new(&T::SCHEMA, key, fields)?;
         let old: T = reader.read()?;
         let origin = if reader.filled_gaps() { Origin::Incomplete } else { Origin::Complete };
-        let mut draft = Self { origin, baseline: Baseline::default(), view };
-        old.__visit(&mut draft.baseline)?;
-        Ok((draft, Some(old)))
+        Ok((Self { origin, baseline: Baseline::of(&old)?, view }, Some(old)))
     }
 
     /// Starts from nothing, to replace a record that does not decode.
@@ -74,7 +72,7 @@ impl Draft {
             key,
             origin: self.origin,
             stored: self.view.as_ref().map_or(record, |view| &view.fields),
-            baseline: &self.baseline.0,
+            baseline: self.baseline,
             changed: false,
             id_changed: false,
             patch: Patch::default(),
@@ -116,43 +114,13 @@ fn set_if_different(name: &str, text: &str, origin: Origin, record: &Record, pat
     }
 }
 
-/// The traces of the old value's fields, each after its length.
-#[derive(Debug, Default)]
-struct Baseline(Buffer);
-
-const LEN: usize = size_of::<usize>();
-
-impl Baseline {
-    /// Splits the first field's trace off `rest`.
-    #[inline]
-    fn next<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
-        let len = rest.split_off(..LEN)?.try_into().ok()?;
-        rest.split_off(..usize::from_ne_bytes(len))
-    }
-}
-
-impl FieldVisitor for Baseline {
-    fn field<F: Format, V: Storable>(&mut self, _: usize, value: &V, _: Fallback<V>) -> Result<()> {
-        self.0.extend_from_slice(&[0; LEN]);
-        let start = self.0.len();
-        // An empty trace equals no other, so a closure can still replace the value.
-        if trace(value, &mut self.0).is_err() {
-            self.0.truncate(start);
-        }
-        let len = self.0.len() - start;
-        self.0[start - LEN..start].copy_from_slice(&len.to_ne_bytes());
-        Ok(())
-    }
-}
-
 /// Collects the fields of the new value that have to be stored.
 struct Writer<'a> {
     schema: &'static Schema,
     key: &'a Key,
     origin: Origin,
     stored: &'a Record,
-    /// The traces of the fields that are yet to come. Empty if there is no old value.
-    baseline: &'a [u8],
+    baseline: Baseline,
     changed: bool,
     id_changed: bool,
     patch: Patch,
@@ -161,10 +129,10 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Whether the field at `index`, whose trace is now `traced`, has to be stored.
+    /// Notes whether the field at `index` has changed, and tells whether it has to be stored.
     #[inline]
-    fn needs(&mut self, index: usize, traced: &[u8]) -> bool {
-        if Baseline::next(&mut self.baseline) != Some(traced) {
+    fn needs(&mut self, index: usize, changed: bool) -> bool {
+        if changed {
             self.changed = true;
             self.id_changed |= self.schema.id.iter().any(|part| part.field == index);
             return true;
@@ -206,11 +174,10 @@ impl FieldVisitor for Writer<'_> {
     ) -> Result<()> {
         let (key, name) = (self.key, self.schema.fields[index].name);
         let refuse = |flaw: Flaw| flaw.unstorable::<V>(key, name);
-        let mut traced = Buffer::new();
-        trace(value, &mut traced).map_err(refuse)?;
-        if self.needs(index, &traced) {
+        let changed = self.baseline.next_differs(value).map_err(refuse)?;
+        if self.needs(index, changed) {
             let mut encoded = Buffer::new();
-            let bytes = F::encode_faithfully(value, &traced, default, &mut encoded);
+            let bytes = F::encode_faithfully(value, default, &mut encoded, self.baseline.scratch());
             self.store(index, bytes.map_err(refuse)?);
         }
         Ok(())

@@ -3,7 +3,7 @@ use std::fmt;
 
 use serde::{de, ser};
 
-use super::MAX_DEPTH;
+use super::{MAX_DEPTH, MAX_KEY_LEN};
 use crate::{Error, ErrorKind, Key};
 
 /// Why a value could not be encoded or decoded.
@@ -21,6 +21,8 @@ pub enum Flaw {
     Trailing,
     /// The value nests deeper than [`MAX_DEPTH`].
     TooDeep,
+    /// The id does not fit in a key.
+    TooLong,
     /// The value has no plain text.
     NotScalar,
     /// The type or the format refuses to serialize the value.
@@ -61,6 +63,7 @@ impl fmt::Display for Flaw {
             Self::Json(remark) => write!(f, "does not hold a value of its type: {remark}"),
             Self::Trailing => f.write_str("has bytes left over after its value"),
             Self::TooDeep => write!(f, "nests deeper than {MAX_DEPTH} levels"),
+            Self::TooLong => write!(f, "takes the key over its limit of {MAX_KEY_LEN} bytes"),
             Self::NotScalar => {
                 f.write_str("must be a string, number, bool or unit variant, or a newtype of one")
             }

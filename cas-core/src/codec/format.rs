@@ -3,8 +3,9 @@
 use serde::de::{DeserializeOwned, Visitor};
 use serde::{Deserializer, Serialize, forward_to_deserialize_any};
 
+use super::Buffer;
 use super::flaw::Flaw;
-use super::{Buffer, trace};
+use super::trace::{sorted_trace, trace};
 use crate::Result;
 
 /// A type that can be a field of an entity.
@@ -53,22 +54,30 @@ pub trait Format {
         if bytes.is_empty() { Ok(value) } else { Err(Flaw::Trailing) }
     }
 
-    /// Encodes `value`, whose trace is `traced`, and proves that a read would give it back.
+    /// Encodes `value` into `out`, and proves that a read would give it back.
+    ///
+    /// Traces are appended to `scratch`.
     fn encode_faithfully<'b, V: Storable>(
         value: &V,
-        traced: &[u8],
         default: Fallback<V>,
         out: &'b mut Buffer,
+        scratch: &mut Vec<u8>,
     ) -> Result<Option<&'b [u8]>, Flaw> {
-        out.clear();
-        let (bytes, reread) = match Self::encode(value, out)? {
+        // First, because the trace limits nesting and the encoders do not.
+        let start = scratch.len();
+        trace(value, scratch)?;
+        let len = scratch.len() - start;
+
+        let (bytes, copy) = match Self::encode(value, out)? {
             Presence::Present => (Some(&out[..]), Self::decode(out)),
             Presence::Absent => (None, absent(default)),
         };
-        match reread {
-            Ok(reread) if trace::equivalent(value, traced, &reread) => Ok(bytes),
-            _ => Err(Flaw::Unfaithful),
-        }
+        let copy = copy.map_err(|_| Flaw::Unfaithful)?;
+        trace(&copy, scratch).map_err(|_| Flaw::Unfaithful)?;
+        let (ours, theirs) = scratch[start..].split_at(len);
+        // serde shows a `HashSet` as a sequence, and a decoded one iterates in another order.
+        let equal = ours == theirs || sorted_trace(value)? == sorted_trace(&copy)?;
+        if equal { Ok(bytes) } else { Err(Flaw::Unfaithful) }
     }
 }
 

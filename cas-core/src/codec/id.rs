@@ -6,36 +6,29 @@
 use std::borrow::Borrow;
 use std::fmt::Display;
 
-use compact_str::CompactString;
+use arrayvec::ArrayVec;
 use percent_encoding::{percent_decode_str, percent_encode_byte};
 use serde::Serialize;
 
 use super::flaw::Flaw;
 use super::format::{Format, Presence, Storable};
 use super::text::{PlainSerializer, is_ambiguous};
-use super::{Buffer, Text};
+use super::{Buffer, MAX_KEY_LEN, Text};
 use crate::entity::{IdPart, Schema};
 use crate::{Error, ErrorKind, Key, Result, Versioned};
 
-/// The longest key, in bytes, with its namespace and escapes.
-const MAX_KEY_LEN: usize = 1024;
+/// A key, or a part of one, while it is being written.
+type KeyBytes = ArrayVec<u8, MAX_KEY_LEN>;
 
 /// The key of the entity with `id`. The namespace is empty or ends with a colon.
 pub(crate) fn key_of<T: Versioned>(namespace: &str, id: &T::Id<'_>) -> Result<Key> {
-    let mut key = CompactString::new(namespace);
-    key.push_str(T::SCHEMA.prefix);
-    T::__write_id(id, &mut KeyWriter { schema: &T::SCHEMA, key: &mut key })?;
-    if key.len() > MAX_KEY_LEN {
-        return Err(too_long(T::SCHEMA.prefix, key.len()));
-    }
-    Ok(Key(key))
-}
-
-#[cold]
-fn too_long(prefix: &str, len: usize) -> Error {
-    let message =
-        format!("a key of `{prefix}` would be {len} bytes, over the limit of {MAX_KEY_LEN}");
-    Error::new(ErrorKind::InvalidInput, message)
+    let mut key = KeyBytes::new();
+    let mut writer = KeyWriter { schema: &T::SCHEMA, key: &mut key };
+    push(namespace, writer.key)
+        .and_then(|()| push(T::SCHEMA.prefix, writer.key))
+        .map_err(|flaw| writer.refuse(&T::SCHEMA.id[0], flaw))?;
+    T::__write_id(id, &mut writer)?;
+    Ok(str::from_utf8(&key).expect("invalid UTF-8 was escaped").into())
 }
 
 /// Whether `key` is the key of some id of `T`.
@@ -51,9 +44,10 @@ pub(crate) fn owns_key<T: Versioned>(namespace: &str, key: &Key) -> bool {
 
 /// Whether `key` ends with the id of `entity`.
 pub(super) fn ends_with_id<T: Versioned>(key: &Key, entity: &T) -> bool {
-    let mut id = CompactString::default();
+    let mut id = KeyBytes::new();
     let mut writer = KeyWriter { schema: &T::SCHEMA, key: &mut id };
-    T::__write_id(entity.id().borrow(), &mut writer).is_ok() && key.as_str().ends_with(&*id)
+    T::__write_id(entity.id().borrow(), &mut writer).is_ok()
+        && key.as_str().as_bytes().ends_with(&id)
 }
 
 /// The value that `key` holds for the id field at `position`.
@@ -64,16 +58,16 @@ pub(super) fn part_of<V: Storable>(key: &Key, id: &[IdPart], position: usize) ->
 
 /// Whether some `V` is spelt exactly as `segment`.
 pub fn spells<V: Storable>(segment: &str) -> bool {
-    let mut spelling = CompactString::default();
+    let mut spelling = KeyBytes::new();
     parse::<V>(segment).is_some_and(|value| spell(&value, &mut spelling).is_ok())
-        && spelling == segment
+        && spelling[..] == *segment.as_bytes()
 }
 
 /// Appends the segments of an id to a key.
 #[derive(Debug)]
 pub struct KeyWriter<'a> {
     schema: &'static Schema,
-    key: &'a mut CompactString,
+    key: &'a mut KeyBytes,
 }
 
 impl KeyWriter<'_> {
@@ -84,17 +78,12 @@ impl KeyWriter<'_> {
         value: &(impl Serialize + ?Sized),
     ) -> Result<()> {
         let part = &self.schema.id[position];
-        if is_ambiguous::<V>() {
-            return Err(self.refuse(part, Flaw::NotScalar));
-        }
-        self.key.push_str(if part.hash_tag { ":{" } else { ":" });
-        spell(value, self.key).map_err(|flaw| self.refuse(part, flaw))?;
-        if part.hash_tag {
-            // Redis would ignore empty braces, and hash the whole key.
-            if self.key.ends_with('{') {
-                return Err(self.refuse(part, "is a hash tag, and must not be empty"));
-            }
-            self.key.push('}');
+        let written =
+            if is_ambiguous::<V>() { Err(Flaw::NotScalar) } else { segment(part, value, self.key) };
+        written.map_err(|flaw| self.refuse(part, flaw))?;
+        // Redis would ignore empty braces, and hash the whole key.
+        if self.key.ends_with(b":{}") {
+            return Err(self.refuse(part, "is a hash tag, and must not be empty"));
         }
         Ok(())
     }
@@ -106,28 +95,56 @@ impl KeyWriter<'_> {
     }
 }
 
-fn spell(value: &(impl Serialize + ?Sized), key: &mut CompactString) -> Result<(), Flaw> {
-    let mut text = Buffer::new();
-    if value.serialize(PlainSerializer(&mut text))? == Presence::Absent {
-        return Err(Flaw::NotScalar);
+fn segment(
+    part: &IdPart,
+    value: &(impl Serialize + ?Sized),
+    key: &mut KeyBytes,
+) -> Result<(), Flaw> {
+    push(":", key)?;
+    if !part.hash_tag {
+        return spell(value, key);
     }
-    escape(&text, key);
+    push("{", key)?;
+    spell(value, key)?;
+    push("}", key)
+}
+
+fn spell(value: &(impl Serialize + ?Sized), key: &mut KeyBytes) -> Result<(), Flaw> {
+    let mut text = Buffer::new();
+    match value.serialize(PlainSerializer(&mut text))? {
+        Presence::Absent => Err(Flaw::NotScalar),
+        Presence::Present
+            if text.iter().all(|&byte| byte.is_ascii() && !is_reserved(byte.into())) =>
+        {
+            push(&text, key)
+        }
+        Presence::Present => escape(&text, key),
+    }
+}
+
+#[inline]
+fn is_reserved(c: char) -> bool {
+    matches!(c, '%' | ':' | '{' | '}') || c.is_control()
+}
+
+fn escape(text: &[u8], key: &mut KeyBytes) -> Result<(), Flaw> {
+    let push_escaped = |bytes: &[u8], key: &mut KeyBytes| {
+        bytes.iter().try_for_each(|&byte| push(percent_encode_byte(byte), key))
+    };
+    for chunk in text.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            let mut bytes = [0; 4];
+            let bytes = c.encode_utf8(&mut bytes).as_bytes();
+            if is_reserved(c) { push_escaped(bytes, key) } else { push(bytes, key) }?;
+        }
+        push_escaped(chunk.invalid(), key)?;
+    }
     Ok(())
 }
 
-fn escape(text: &[u8], key: &mut CompactString) {
-    let reserved = |c: char| matches!(c, '%' | ':' | '{' | '}') || c.is_control();
-    let encoded = |bytes| <[u8]>::iter(bytes).map(|&byte| percent_encode_byte(byte));
-    for chunk in text.utf8_chunks() {
-        let mut rest = chunk.valid();
-        while let Some((at, found)) = rest.match_indices(reserved).next() {
-            key.push_str(&rest[..at]);
-            key.extend(encoded(found.as_bytes()));
-            rest = &rest[at + found.len()..];
-        }
-        key.push_str(rest);
-        key.extend(encoded(chunk.invalid()));
-    }
+#[inline]
+fn push(text: impl AsRef<[u8]>, key: &mut KeyBytes) -> Result<(), Flaw> {
+    key.try_extend_from_slice(text.as_ref()).map_err(|_| Flaw::TooLong)
 }
 
 fn parse<V: Storable>(segment: &str) -> Option<V> {

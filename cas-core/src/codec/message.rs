@@ -1,15 +1,13 @@
 //! The messages of an outbox: JSON, held to the same standard as a field.
 
 use super::format::{Format, Storable};
-use super::trace::trace;
 use super::{Buffer, Json};
 use crate::store::Message;
 use crate::{Key, Result};
 
 pub(crate) fn encode_message<M: Storable>(stream: &Key, message: &M) -> Result<Vec<u8>> {
-    let (mut traced, mut encoded) = (Buffer::new(), Buffer::new());
-    trace(message, &mut traced)
-        .and_then(|()| Json::encode_faithfully(message, &traced, None, &mut encoded).map(drop))
+    let mut encoded = Buffer::new();
+    Json::encode_faithfully(message, None, &mut encoded, &mut Vec::new())
         .map_err(|flaw| flaw.unstorable::<M>(stream, Message::FIELD))?;
     Ok(encoded.into_vec())
 }

@@ -4,6 +4,7 @@
 //! the struct. A write goes from the struct through the [`draft`], which finds the changed fields
 //! by their [`trace`] and proves that each reads back equal in its [`format`](mod@format).
 
+mod baseline;
 #[cfg(feature = "bincode")]
 mod bincode;
 mod draft;
@@ -48,8 +49,11 @@ const PACKED_FIELD: &str = "value";
 /// The field that holds the fingerprint of an entity packed in bincode.
 const SHAPE_FIELD: &str = "_shape";
 
+/// The longest key in bytes, with its namespace and escapes.
+const MAX_KEY_LEN: usize = 1024;
+
 /// How deeply a value may nest. Each collection, struct, variant, newtype and `Some` is a level.
 const MAX_DEPTH: u8 = 64;
 
-/// Scratch space, large enough that an ordinary entity needs no allocation.
+/// Holds an encoding, and is large enough that an ordinary field needs no allocation.
 type Buffer = smallvec::SmallVec<[u8; 256]>;

@@ -6,25 +6,18 @@
 
 use serde::ser::{self, Serialize, Serializer};
 
+use super::MAX_DEPTH;
 use super::flaw::Flaw;
-use super::{Buffer, MAX_DEPTH};
 
 /// Appends the trace of `value`, which is never empty, to `out`.
-pub(super) fn trace<V: Serialize>(value: &V, out: &mut Buffer) -> Result<(), Flaw> {
+pub(super) fn trace<V: Serialize>(value: &V, out: &mut Vec<u8>) -> Result<(), Flaw> {
     value.serialize(Tracer { out, depth: MAX_DEPTH, sort: false })
 }
 
-/// Whether `copy` equals `value`, whose trace is `traced`, but for the order within collections.
-///
-/// serde shows a `HashSet` as a sequence, and a decoded one iterates in another order.
-pub(super) fn equivalent<V: Serialize>(value: &V, traced: &[u8], copy: &V) -> bool {
-    let sorted = |value: &V| {
-        let mut out = Buffer::new();
-        value.serialize(Tracer { out: &mut out, depth: MAX_DEPTH, sort: true }).ok().map(|()| out)
-    };
-    let mut out = Buffer::new();
-    trace(copy, &mut out).is_ok()
-        && (out[..] == *traced || sorted(value).is_some_and(|value| Some(value) == sorted(copy)))
+/// The trace of `value` with the elements of each sequence and map in a fixed order.
+pub(super) fn sorted_trace<V: Serialize>(value: &V) -> Result<Vec<u8>, Flaw> {
+    let mut out = Vec::new();
+    value.serialize(Tracer { out: &mut out, depth: MAX_DEPTH, sort: true }).map(|()| out)
 }
 
 /// Opens each entry of a trace, so that no trace is the beginning of another.
@@ -35,7 +28,7 @@ enum Tag {
 }
 
 struct Tracer<'a> {
-    out: &'a mut Buffer,
+    out: &'a mut Vec<u8>,
     /// The levels that are still allowed.
     depth: u8,
     sort: bool,
@@ -43,15 +36,15 @@ struct Tracer<'a> {
 
 impl<'a> Tracer<'a> {
     #[inline]
-    fn put(&mut self, tag: Tag, bytes: &[u8]) -> Result<(), Flaw> {
+    fn put<const N: usize>(&mut self, tag: Tag, bytes: [u8; N]) -> Result<(), Flaw> {
         self.out.push(tag as u8);
-        self.out.extend_from_slice(bytes);
+        self.out.extend(bytes);
         Ok(())
     }
 
     #[inline]
     fn put_counted(&mut self, tag: Tag, bytes: &[u8]) -> Result<(), Flaw> {
-        self.put(tag, &bytes.len().to_ne_bytes())?;
+        self.put(tag, bytes.len().to_ne_bytes())?;
         self.out.extend_from_slice(bytes);
         Ok(())
     }
@@ -79,7 +72,7 @@ macro_rules! scalars {
     ($($method:ident($value:ident: $ty:ty) => $tag:ident($number:expr);)*) => {$(
         #[inline]
         fn $method(mut self, $value: $ty) -> Result<(), Flaw> {
-            self.put(Tag::$tag, &$number.to_ne_bytes())
+            self.put(Tag::$tag, $number.to_ne_bytes())
         }
     )*};
 }
@@ -124,7 +117,7 @@ impl<'a> Serializer for Tracer<'a> {
 
     #[inline]
     fn serialize_none(mut self) -> Result<(), Flaw> {
-        self.put(Tag::None, &[])
+        self.put(Tag::None, [])
     }
 
     fn serialize_some<V: Serialize + ?Sized>(self, value: &V) -> Result<(), Flaw> {
@@ -132,7 +125,7 @@ impl<'a> Serializer for Tracer<'a> {
     }
 
     fn serialize_unit(mut self) -> Result<(), Flaw> {
-        self.put(Tag::Unit, &[])
+        self.put(Tag::Unit, [])
     }
 
     fn serialize_unit_struct(self, _: &str) -> Result<(), Flaw> {
@@ -231,11 +224,11 @@ impl Compound<'_> {
         if let Some(starts) = self.starts {
             sort_elements(self.tracer.out, starts);
         }
-        self.tracer.put(Tag::End, &[])
+        self.tracer.put(Tag::End, [])
     }
 }
 
-fn sort_elements(out: &mut Buffer, mut bounds: Vec<usize>) {
+fn sort_elements(out: &mut [u8], mut bounds: Vec<usize>) {
     bounds.push(out.len());
     let mut elements: Vec<_> = bounds.windows(2).map(|pair| &out[pair[0]..pair[1]]).collect();
     elements.sort_unstable();

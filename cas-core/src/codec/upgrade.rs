@@ -7,7 +7,6 @@ use serde::de::DeserializeOwned;
 use super::Bincode;
 use super::flaw::Flaw;
 use super::format::{Format, Storable, absent};
-use super::trace::trace;
 use super::view::View;
 use super::{Buffer, Json, Text};
 use crate::entity::{FieldSpec, Layout, Schema};
@@ -193,9 +192,7 @@ fn encode<'b, F: Format, V: Storable>(
     value: &V,
     out: &'b mut Buffer,
 ) -> Result<Option<&'b [u8]>, Flaw> {
-    let mut traced = Buffer::new();
-    trace(value, &mut traced)?;
-    F::encode_faithfully(value, &traced, None, out)
+    F::encode_faithfully(value, None, out, &mut Vec::new())
 }
 
 impl fmt::Debug for Upgrade<'_> {

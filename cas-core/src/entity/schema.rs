@@ -73,8 +73,10 @@ impl FieldSpec {
     }
 
     /// The name under which `record` holds this field, and its bytes.
+    #[inline]
     pub(crate) fn find<'r>(&self, record: &'r Record) -> Option<(&'static str, &'r [u8])> {
-        self.names().find_map(|name| Some((name, record.get(name)?)))
+        let stored = |name| Some((name, record.get(name)?));
+        self.aliases.iter().copied().find_map(stored).or_else(|| stored(self.name))
     }
 
     /// Sets or removes this field under each of its names that `record` holds.

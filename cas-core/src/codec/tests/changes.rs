@@ -24,6 +24,13 @@ fn another_clients_spelling_is_no_change() {
 }
 
 #[test]
+fn any_number_of_unknown_fields_is_left_alone() {
+    let mut slot = round_trip(&ada());
+    (0..200).for_each(|n| slot.overwrite(&format!("other{n}"), b"x"));
+    assert_eq!(slot.modify(|account: &mut Account| account.balance = 0).unwrap(), ["balance=0"]);
+}
+
+#[test]
 fn the_id_cannot_change() {
     let mut slot = round_trip(&ada());
     let result = slot.modify(|account: &mut Account| account.id = 8);

@@ -1,0 +1,65 @@
+use super::flaw::Flaw;
+use super::format::{Fallback, FieldVisitor, Format, Storable};
+use super::trace::trace;
+use crate::{Result, Versioned};
+
+/// Enough for an ordinary entity, so that all traces of an update share one allocation.
+const CAPACITY: usize = 512;
+
+const LEN: usize = size_of::<usize>();
+
+/// The fields of the old value, to which those of the new one are compared in turn.
+///
+/// The default has no fields, and so differs from every value.
+#[derive(Debug, Default)]
+pub(super) struct Baseline {
+    /// Each field's trace after its length, and from `end` on, scratch space.
+    traces: Vec<u8>,
+    /// Where the next field to compare begins.
+    next: usize,
+    end: usize,
+}
+
+impl Baseline {
+    pub(super) fn of<T: Versioned>(old: &T) -> Result<Self> {
+        let mut baseline = Self { traces: Vec::with_capacity(CAPACITY), next: 0, end: 0 };
+        old.__visit(&mut baseline)?;
+        Ok(baseline)
+    }
+
+    /// Whether `value` differs from the old value's next field.
+    pub(super) fn next_differs<V: Storable>(&mut self, value: &V) -> Result<bool, Flaw> {
+        trace(value, self.scratch())?;
+        Ok(self.advance())
+    }
+
+    /// A buffer to append to. What was appended earlier is gone.
+    #[inline]
+    pub(super) fn scratch(&mut self) -> &mut Vec<u8> {
+        self.traces.truncate(self.end);
+        &mut self.traces
+    }
+
+    /// Passes the next field, and tells whether it differs from the trace in the scratch space.
+    fn advance(&mut self) -> bool {
+        let (old, new) = self.traces.split_at(self.end);
+        let Some((len, rest)) = old[self.next..].split_first_chunk() else { return true };
+        let len = usize::from_ne_bytes(*len);
+        self.next += LEN + len;
+        rest[..len] != *new
+    }
+}
+
+impl FieldVisitor for Baseline {
+    fn field<F: Format, V: Storable>(&mut self, _: usize, value: &V, _: Fallback<V>) -> Result<()> {
+        self.traces.extend([0; LEN]);
+        let start = self.traces.len();
+        // An empty trace equals no other, so a closure can still replace the value.
+        if trace(value, &mut self.traces).is_err() {
+            self.traces.truncate(start);
+        }
+        self.end = self.traces.len();
+        self.traces[start - LEN..start].copy_from_slice(&(self.end - start).to_ne_bytes());
+        Ok(())
+    }
+}
