@@ -77,6 +77,15 @@ macro_rules! scalars {
     )*};
 }
 
+macro_rules! open_compounds {
+    ($($method:ident($($arg:tt: $ty:ty),*) => $tag:ident $(($name:ident))?;)*) => {$(
+        #[inline]
+        fn $method(self, $($arg: $ty),*) -> Result<Compound<'a>, Flaw> {
+            self $(.named($name)?)? .compound(Tag::$tag)
+        }
+    )*};
+}
+
 impl<'a> Serializer for Tracer<'a> {
     type Ok = ();
     type Error = Flaw;
@@ -154,45 +163,14 @@ impl<'a> Serializer for Tracer<'a> {
         self.serialize_newtype_struct(variant, value)
     }
 
-    #[inline]
-    fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'a>, Flaw> {
-        self.compound(Tag::Seq)
-    }
-
-    fn serialize_tuple(self, _: usize) -> Result<Compound<'a>, Flaw> {
-        self.compound(Tag::Tuple)
-    }
-
-    fn serialize_tuple_struct(self, name: &str, _: usize) -> Result<Compound<'a>, Flaw> {
-        self.named(name)?.compound(Tag::Tuple)
-    }
-
-    fn serialize_tuple_variant(
-        self,
-        _: &str,
-        _: u32,
-        variant: &str,
-        _: usize,
-    ) -> Result<Compound<'a>, Flaw> {
-        self.named(variant)?.compound(Tag::Tuple)
-    }
-
-    fn serialize_map(self, _: Option<usize>) -> Result<Compound<'a>, Flaw> {
-        self.compound(Tag::Map)
-    }
-
-    fn serialize_struct(self, name: &str, _: usize) -> Result<Compound<'a>, Flaw> {
-        self.named(name)?.compound(Tag::Struct)
-    }
-
-    fn serialize_struct_variant(
-        self,
-        _: &str,
-        _: u32,
-        variant: &str,
-        _: usize,
-    ) -> Result<Compound<'a>, Flaw> {
-        self.named(variant)?.compound(Tag::Struct)
+    open_compounds! {
+        serialize_seq(_: Option<usize>) => Seq;
+        serialize_map(_: Option<usize>) => Map;
+        serialize_tuple(_: usize) => Tuple;
+        serialize_tuple_struct(name: &str, _: usize) => Tuple(name);
+        serialize_tuple_variant(_: &str, _: u32, variant: &str, _: usize) => Tuple(variant);
+        serialize_struct(name: &str, _: usize) => Struct(name);
+        serialize_struct_variant(_: &str, _: u32, variant: &str, _: usize) => Struct(variant);
     }
 
     /// The compact form of a type such as a UUID is as exact, and quicker to write.
