@@ -1,1 +1,21 @@
-//! Real servers and faulty networks for the tests and benchmarks.
+//! Real servers for tests and benchmarks, and ways to make them fail.
+//!
+//! - [`Server`] is one `redis-server`, whichever comes first on `PATH`.
+//! - [`Cluster`] and [`Sentinels`] are groups of servers that reshard and fail over on request.
+//! - [`Proxy`] sits in front of a server and loses, delays or repeats chosen requests.
+//!
+//! Everything listens on loopback and is gone once dropped, or once the test process dies. A
+//! method that cannot do its job panics with the reason, which fails the test that called it.
+
+mod cluster;
+mod port;
+mod proxy;
+mod sentinels;
+mod server;
+mod wait;
+
+pub use cluster::{Cluster, Migration};
+pub use proxy::{Answer, Command, Fault, Held, Proxy, Request, Then, Trap};
+pub use sentinels::Sentinels;
+pub use server::{Certificates, Server, Setup};
+pub use wait::eventually;

@@ -1,0 +1,3 @@
+//! Every test that needs a real server. They share one binary so that they are linked once.
+
+mod harness;
