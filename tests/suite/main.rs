@@ -1,3 +1,4 @@
 //! Every test that needs a real server. They share one binary so that they are linked once.
 
+mod examples;
 mod harness;

@@ -1,0 +1,117 @@
+//! Thousands of buyers, on several independent stores, compete for the stock of one product.
+//!
+//! A purchase takes a unit and publishes an order in one commit. A worker, in `orders.rs`, stores
+//! the orders at its own pace. Nothing is oversold, and every unit sold has exactly one order.
+
+mod orders;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use cas_core::{Change, Repo, Repository, Stats, StoreHandle, Versioned};
+use cas_examples::Demo;
+use tokio::task::JoinSet;
+
+use self::orders::{ORDERS, Order};
+
+const STORES: usize = 4;
+const PRODUCT: &str = "sneakers";
+
+/// How often each buyer tries to buy a unit.
+const TRIES: u32 = 20;
+
+#[derive(Versioned, Clone)]
+struct Stock {
+    #[versioned(id)]
+    product: String,
+    // Signed, so that overselling would show.
+    left: i64,
+}
+
+/// Takes one unit for `order`, and says whether one was left.
+async fn buy(stock: &Repo<Stock>, order: Order) -> cas_core::Result<bool> {
+    let mut sold = false;
+    let mut take_one = |old: Option<Stock>| {
+        let available = old.filter(|stock| stock.left > 0);
+        // The closure may run several times. The last run is the one that counts.
+        sold = available.is_some();
+        match available {
+            Some(old) => {
+                Change::write(Stock { left: old.left - 1, ..old }).publish(&ORDERS, &order)
+            }
+            None => Change::keep(),
+        }
+    };
+    stock.apply(PRODUCT, &mut take_one).await?;
+    Ok(sold)
+}
+
+/// One buyer's tries. Gives the number of units that the buyer got.
+async fn shop(stock: Repo<Stock>, buyer: u32) -> cas_core::Result<i64> {
+    let mut bought = 0;
+    for number in 0..TRIES {
+        bought += i64::from(buy(&stock, Order { buyer, number }).await?);
+    }
+    Ok(bought)
+}
+
+async fn units_left(stock: &Repo<Stock>) -> Result<i64> {
+    Ok(stock.get(PRODUCT).await?.context("the product is gone")?.value.left)
+}
+
+/// Lets every buyer loose at once, shows progress, and gives the number of units that they got.
+async fn sell(stores: &[StoreHandle], watched: &Repo<Stock>, buyers: u32) -> Result<i64> {
+    let mut crowd: JoinSet<_> = (0..buyers)
+        .zip(stores.iter().cycle())
+        .map(|(buyer, store)| shop(store.repository(), buyer))
+        .collect();
+    let mut ticks = tokio::time::interval(Duration::from_millis(200));
+    let mut sold = 0;
+    loop {
+        tokio::select! {
+            _ = ticks.tick() => {
+                println!("{:>9} units left, {} buyers shopping", units_left(watched).await?, crowd.len());
+            }
+            finished = crowd.join_next() => match finished {
+                Some(bought) => sold += bought??,
+                None => return Ok(sold),
+            },
+        }
+    }
+}
+
+pub(crate) async fn run(demo: &Demo, buyers: u32, units: i64) -> Result<()> {
+    let (office, stores) = (demo.store().await?, demo.stores(STORES).await?);
+    let stock = office.repository::<Stock>();
+    stock.create(Stock { product: PRODUCT.into(), left: units }).await?;
+    let tries = i64::from(buyers * TRIES);
+    println!("{buyers} buyers on {STORES} stores want {tries} units. There are {units}.\n");
+
+    let over = AtomicBool::new(false);
+    let sale = async {
+        let started = Instant::now();
+        let sold = sell(&stores, &stock, buyers).await?;
+        over.store(true, Ordering::Release);
+        Ok((sold, started.elapsed()))
+    };
+    let ((sold, elapsed), orders) = tokio::try_join!(sale, orders::work(demo, &office, &over))?;
+
+    let left = units_left(&stock).await?;
+    let stats: Stats = stores.iter().map(StoreHandle::stats).sum();
+    println!("\nsold        {sold}");
+    println!("refused     {}", tries - sold);
+    println!("oversold    {} (the store has {left} left)", sold - units + left.max(0));
+    println!("orders      {orders}");
+    println!("updates/s   {:.0}", stats.updates as f64 / elapsed.as_secs_f64());
+    println!("commits     {}", stats.commits);
+    println!("retry rate  {:.2}", stats.retry_rate());
+    ensure!((sold, left) == (units, 0), "every unit should have been sold exactly once");
+    ensure!(orders == sold, "every unit sold should have exactly one order");
+    Ok(())
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    cas_examples::run("flash_sale", async |demo| run(demo, 4_000, 50_000).await).await
+}
