@@ -71,7 +71,7 @@ impl<T: Versioned, N: Integer> Field<T, N> {
         let accessor = self.accessor();
         Increment {
             field: self.name(),
-            plain: self.is_plain() && self.spec().names().count() == 1,
+            plain: self.is_plain(),
             access: Box::new(move |entity| accessor(entity)),
             range: (addition.min, addition.max),
             addition,

@@ -27,11 +27,14 @@ pub(super) struct Head {
     /// The group that collects this key's changes, and the key's place in it.
     pub pending: Option<(GroupId, usize)>,
     pub hold: Option<Hold>,
-    pub turn: Option<SharedTurn>,
+    /// The turn that a call of this store has been granted.
+    pub turn: Option<Bid>,
+    /// The oldest call that is asking for the turn. It asks for the whole store.
+    pub bid: Option<Bid>,
     /// Present while callers wait for the key to be read.
     pub on_read: Option<Signal>,
     pub on_hold_ended: Option<Signal>,
-    pub on_commit: Option<Signal>,
+    pub on_chance: Option<Signal>,
 }
 
 impl Head {
@@ -44,10 +47,11 @@ impl Head {
             busy: false,
             pending: None,
             hold: None,
+            bid: None,
             turn: None,
             on_read: None,
             on_hold_ended: None,
-            on_commit: None,
+            on_chance: None,
         }
     }
 
@@ -100,18 +104,19 @@ pub(super) enum Source {
 pub(super) struct Hold {
     pub call: Tick,
     pub until: Instant,
-    /// A firm hold, taken by a call that keeps losing, stops other calls' changes. The other kind
+    /// A firm hold, taken by a call that has the turn, stops other calls' changes. The other kind
     /// only keeps closures that would lose from starting.
     pub firm: bool,
 }
 
-/// A turn granted by the store, under which all of this head's groups are committed.
+/// One call's claim to a turn, as the other calls on a head see it.
 #[derive(Clone, Copy)]
-pub(super) struct SharedTurn {
-    pub id: TurnId,
+pub(super) struct Bid {
+    /// The turn under which the head's groups are committed, unless the call keeps it to itself.
+    pub shared: Option<TurnId>,
+    pub call: Tick,
+    /// From then on the call is presumed gone.
     pub until: Instant,
-    /// The last call to rely on the turn. It releases it.
-    pub keeper: Tick,
 }
 
 /// Tells any number of waiting calls one thing, once.
@@ -147,8 +152,6 @@ pub(super) enum Setback {
         held: bool,
         at: Instant,
         jitter: f32,
-        /// The keys that were lost together. A turn on them all lets their calls win together.
-        keys: Option<Arc<[Key]>>,
     },
     Failed(Error),
     /// Its group failed, perhaps over a key or a stream that only another call in it used.
@@ -156,7 +159,7 @@ pub(super) enum Setback {
 }
 
 impl Setback {
-    pub fn lost(held: bool, keys: Option<Arc<[Key]>>) -> Self {
-        Self::Lost { held, at: Instant::now(), jitter: fastrand::f32(), keys }
+    pub fn lost(held: bool) -> Self {
+        Self::Lost { held, at: Instant::now(), jitter: fastrand::f32() }
     }
 }

@@ -6,6 +6,8 @@
 
 mod batch;
 mod call;
+#[cfg(test)]
+mod contention_tests;
 mod flight;
 mod group;
 mod head;

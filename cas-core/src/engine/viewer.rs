@@ -55,7 +55,7 @@ impl Viewer {
                     Ok(obtained) => return Ok(obtained),
                     Err(wait) => wait,
                 };
-            if wait.until.is_some() && spins < SPIN_ROUNDS {
+            if wait.brief && spins < SPIN_ROUNDS {
                 (0..FIRST_SPIN << spins).for_each(|_| std::hint::spin_loop());
                 spins += 1;
             } else {

@@ -51,7 +51,7 @@ impl<T: Versioned> Repo<T> {
             schema: T::SCHEMA.number,
             initial,
             ttl: self.expiry.resolve::<T>(key, false)?,
-            nonce: rand::random(),
+
             list: vec![increment.addition],
         }))
     }

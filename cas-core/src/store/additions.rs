@@ -17,8 +17,7 @@ pub struct Additions {
     pub initial: Option<(Patch, Ttl)>,
     /// When a record that exists already expires.
     pub ttl: Ttl,
-    /// The random part of the new version.
-    pub nonce: u64,
+
     /// The additions.
     pub list: Vec<Addition>,
 }

@@ -282,7 +282,7 @@ pub enum Outcome {
         value: i128,
         /// The version number before them.
         number: u64,
-        /// The [`Additions::nonce`] that was written.
+        /// The random part of the new version, which the store chooses.
         nonce: u64,
     },
     /// The store leaves these additions to the retry loop, as it always may.

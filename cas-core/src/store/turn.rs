@@ -1,5 +1,6 @@
 use std::fmt;
 use std::num::NonZeroU64;
+use std::time::Duration;
 
 use super::{Action, Commit, Outcome, Step};
 use crate::Record;
@@ -51,23 +52,28 @@ impl Turn {
         self.held_until.max(self.next_until)
     }
 
-    fn is_held_against(&self, id: u64, now: u64) -> bool {
-        self.held_until > now && self.holder != id
-    }
-
-    fn has_senior(&self, id: u64, since: u64, now: u64) -> bool {
-        self.next_until > now && self.next != id && self.next_since <= since
+    /// Whether `step` is a claim that no longer wait is ahead of.
+    fn has_room_for(&self, step: &Step, now: u64) -> bool {
+        let (Action::Claim { waited, .. }, Some(id)) = (&step.action, step.turn) else {
+            return false;
+        };
+        self.next_until <= now || self.next == id.get() || since(*waited, now) < self.next_since
     }
 
     /// Whether `step` must wait. Only a claim yields to the next in line, and only a new claim.
     fn stops(&self, step: &Step, now: u64) -> bool {
-        let id = step.turn.map_or(0, TurnId::get);
         match step.action {
             Action::Keep | Action::Release => false,
-            Action::Claim { waited, .. } if self.held_until <= now => {
-                self.has_senior(id, now.saturating_sub(waited.as_millis() as u64), now)
-            }
-            _ => self.is_held_against(id, now),
+            Action::Claim { .. } if self.held_until <= now => !self.has_room_for(step, now),
+            _ => self.held_until > now && Some(self.holder) != step.turn.map(TurnId::get),
+        }
+    }
+
+    /// Leaves a place that is still good as it is, which spares the store a write.
+    fn join_line(&mut self, id: u64, waited: Duration, now: u64) {
+        if self.next != id || self.next_until < now + PLACE_KEPT_MS / 2 {
+            (self.next, self.next_until, self.next_since) =
+                (id, now + PLACE_KEPT_MS, since(waited, now));
         }
     }
 
@@ -76,6 +82,10 @@ impl Turn {
             self.next_until = 0;
         }
     }
+}
+
+fn since(waited: Duration, now: u64) -> u64 {
+    now.saturating_sub(waited.as_millis() as u64)
 }
 
 impl fmt::Display for Turn {
@@ -98,7 +108,8 @@ impl Commit {
         if !held && !self.steps.iter().zip(records).all(|(step, record)| step.check.holds(record)) {
             return Outcome::Conflict(records.iter().copied().cloned().collect());
         }
-        let mut next = true;
+        // A claim that kept its place on some keys while behind on others could deadlock.
+        let next = self.steps.iter().zip(&*turns).all(|(step, turn)| turn.has_room_for(step, now));
         for (step, turn) in self.steps.iter().zip(turns) {
             let id = step.turn.map_or(0, TurnId::get);
             match step.action {
@@ -106,22 +117,15 @@ impl Commit {
                     (turn.holder, turn.held_until) = (id, now + length.as_millis() as u64);
                     turn.leave_line(id);
                 }
-                Action::Claim { waited, .. } => {
-                    let since = now.saturating_sub(waited.as_millis() as u64);
-                    if turn.has_senior(id, since, now) {
-                        next = false;
-                    } else if turn.next != id || turn.next_until < now + PLACE_KEPT_MS / 2 {
-                        (turn.next, turn.next_until) = (id, now + PLACE_KEPT_MS);
-                        turn.next_since = since;
-                    }
-                }
+                Action::Claim { waited, .. } if next => turn.join_line(id, waited, now),
+                Action::Claim { .. } => turn.leave_line(id),
                 Action::Release => {
                     if turn.holder == id {
                         turn.held_until = 0;
                     }
                     turn.leave_line(id);
                 }
-                _ => next = false,
+                _ => {}
             }
         }
         if held { Outcome::Held { next } } else { Outcome::Committed }

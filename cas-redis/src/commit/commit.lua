@@ -17,15 +17,15 @@
 --          turn     the turn that the step is under, or that it takes (`claim`) or ends (`release`)
 --
 -- Replies  a stamp, if the receipt does not have the expected one. Nothing was done.
---          {notes, record, ...} otherwise. `notes` is MessagePack, {step, code, a, b, ...}, for the
+--          {notes, record, ...} otherwise. `notes` is MessagePack, {step, code, a, b, c, ...}, for the
 --          first step of each commit that did not simply succeed. The records are those of the
 --          commits in conflict. A repeated request gets the same notes.
 
 local CONFLICT = 1 -- a: the commit's last step
 local HELD = 2 -- a: 1 if its claim is next in line
-local ADDED = 3 -- a: the value before, b: the version number before
+local ADDED = 3 -- a: the value before, b: the version number before, c: the nonce
 local DECLINED = 4
-local FAILED = 5 -- a: the step at fault, b: the error. Nothing was written.
+local FAILED = 5 -- a: the step at fault, c: the error. Nothing was written.
 local BROKEN = 6 -- the same, after a write
 
 local call = redis.call
@@ -33,7 +33,7 @@ local receipt, turns_key = KEYS[#KEYS - 1], KEYS[#KEYS]
 
 local function answer(notes, packed)
   local reply = { packed }
-  for i = 1, #notes, 4 do
+  for i = 1, #notes, 5 do
     if notes[i + 1] == CONFLICT then
       for step = notes[i], notes[i + 2] do
         reply[#reply + 1] = redis.pcall('HGETALL', KEYS[step])
@@ -97,6 +97,9 @@ if call('EXISTS', turns_key) == 1 then
   end
 end
 
+-- How long, in milliseconds, the next in line keeps its place without asking again.
+local PLACE_KEPT = 100
+
 local now
 local function clock()
   if not now then
@@ -113,39 +116,43 @@ local function parse_turn(text)
   return a + 0, b + 0, c + 0, d + 0, e + 0
 end
 
+-- Whether a step is a claim that no longer wait is ahead of.
+local function has_room(key, options)
+  local _, _, next_id, next_until, next_since = parse_turn(turns[key])
+  return next_until <= clock() or next_id == options.turn or now - options.claim[2] < next_since
+end
+
 -- Whether a step must wait. Only a claim yields to the next in line, and only a new claim.
 local function must_wait(key, step, options)
   if not (#step > 2 or options.ttl or options.delete or options.add or options.claim) then
     return false
   end
-  local holder, held_until, next_id, next_until, next_since = parse_turn(turns[key])
+  local holder, held_until = parse_turn(turns[key])
   if held_until > clock() then return holder ~= options.turn end
-  return options.claim and next_until > now and next_id ~= options.turn
-    and next_since <= now - options.claim[2]
+  return options.claim and not has_room(key, options)
 end
 
--- Takes a turn, waits in line for it, or ends it. Says whether the step is next in line.
-local function move_turn(key, options, held)
-  turns = turns or {}
+-- Takes a turn, joins or leaves the line for it, or ends it.
+local function move_turn(key, options, held, is_next)
   local holder, held_until, next_id, next_until, next_since = parse_turn(turns[key])
   local id, claim = options.turn, options.claim
-  local since = clock() - (claim and claim[2] or 0)
-  if claim and held then
-    if next_until > now and next_id ~= id and next_since <= since then return false end
-    next_id, next_until, next_since = id, now + 100, since
-  else
-    if claim then
-      holder, held_until = id, now + claim[1]
-    elseif holder == id then
-      held_until = 0
-    end
-    if next_id == id then next_until = 0 end
+  if claim and not held then
+    holder, held_until = id, clock() + claim[1]
+  elseif not claim and holder == id then
+    held_until = 0
+  elseif not is_next and next_id ~= id then
+    return
   end
-  local left = math.max(held_until, next_until) - now
+  if held and is_next then
+    next_id, next_until, next_since = id, clock() + PLACE_KEPT, now - claim[2]
+  elseif next_id == id then
+    next_until = 0
+  end
+  local left = math.max(held_until, next_until) - clock()
   if left <= 0 then
     turns[key] = nil
     call('HDEL', turns_key, key)
-    return false
+    return
   end
   turns[key] = string.format('%d %d %d %d %d', holder, held_until, next_id, next_until, next_since)
   call('HSET', turns_key, key, turns[key])
@@ -156,7 +163,6 @@ local function move_turn(key, options, held)
   if other[1] and math.max(other_held_until, other_next_until) <= now then
     call('HDEL', turns_key, other[1])
   end
-  return true
 end
 
 local function holds(key, version, options)
@@ -205,18 +211,19 @@ local function add(key, step, options)
   local sums = options.add
   local field = sums[1]
   local stored = call('HMGET', key, '_version', field, '_schema')
-  local text, number, creating = stored[2], stored[1] and string.match(stored[1], '^(%d+)%-%x+$')
+  local text, creating = stored[2], false
+  local number, nonce = string.match(stored[1] or '', '^([1-9]%d*)%-([0-9a-f]+)$')
   if not stored[1] and #step > 2 and call('HLEN', key) == 0 then
     creating, number = true, 0
     for i = 3, #step, 2 do
       if step[i] == field then text = step[i + 1] end
     end
-  elseif stored[3] ~= sums[4] then
+  elseif not nonce or #nonce ~= 16 or stored[3] ~= sums[4] then
     return DECLINED
   end
   local before = text and (text == '0' or string.find(text, '^%-?[1-9]%d*$')) and tonumber(text)
   number = tonumber(number)
-  if not (before and number) or before < sums[2] or before > sums[3] or number >= EXACT
+  if not before or before < sums[2] or before > sums[3] or number >= EXACT
     or before >= EXACT or before <= -EXACT then
     return DECLINED
   end
@@ -237,7 +244,7 @@ local function add(key, step, options)
     wrote = true
     if ttl then expire(key, ttl) end
   end
-  return ADDED, before, number
+  return ADDED, before, number, sums[5]
 end
 
 local function commit(first, last)
@@ -248,8 +255,11 @@ local function commit(first, last)
   local step = steps[first]
   local options = step[2]
   if options and (options.claim or options.release) then
-    local is_next = true
-    for i = first, last do is_next = move_turn(KEYS[i], steps[i][2], held) and is_next end
+    turns = turns or {}
+    -- A claim that kept its place on some keys while behind on others could deadlock.
+    local is_next = held
+    for i = first, last do is_next = is_next and has_room(KEYS[i], steps[i][2]) end
+    for i = first, last do move_turn(KEYS[i], steps[i][2], held, is_next) end
     if held then return HELD, is_next and 1 or 0 end
     return
   end
@@ -276,13 +286,14 @@ while first <= #steps do
   local options = steps[first][2]
   local last = first + (options and options.more or 0)
   at, wrote = first, false
-  local ran, code, a, b = pcall(commit, first, last)
+  local ran, code, a, b, c = pcall(commit, first, last)
   if not ran then
-    code, a, b = wrote and BROKEN or FAILED, at, type(code) == 'table' and code.err or tostring(code)
+    code, a, c = wrote and BROKEN or FAILED, at, type(code) == 'table' and code.err or tostring(code)
   end
   if code then
     local n = #notes
-    notes[n + 1], notes[n + 2], notes[n + 3], notes[n + 4] = first, code, a or 0, b or 0
+    notes[n + 1], notes[n + 2] = first, code
+    notes[n + 3], notes[n + 4], notes[n + 5] = a or 0, b or 0, c or ''
   end
   any_written = any_written or wrote or not code
   first = last + 1

@@ -3,14 +3,14 @@
 use std::sync::LazyLock;
 
 use cas_core::store::{Action, Additions, Check, Commit, Message, Outcome, Patch, Step, Ttl};
-use cas_core::{ErrorKind, Record, Result};
+use cas_core::{Record, Result};
 use redis::{Cmd, Script, Value};
 use tokio::time::Instant;
 
 use super::packer::{Options, Packer};
 use super::receipt::{Receipt, Stamp, lifetime};
 use super::{millis, unknown};
-use crate::failure::{Refusal, garbled};
+use crate::failure::Refusal;
 use crate::read::record_from;
 
 const SOURCE: &str = include_str!("commit.lua");
@@ -185,7 +185,8 @@ fn pack_additions(packer: &mut Packer, additions: &Additions) {
         1 => packer.boolean(false),
         schema => packer.text(schema.to_string()),
     };
-    packer.text(format!("{:016x}", additions.nonce));
+    // New for each sending: after a failover, a resend may meet another state with the same number.
+    packer.text(format!("{:016x}", rand::random::<u64>()));
     pack_ttl(packer, additions.initial.as_ref().map_or(Ttl::Keep, |(_, ttl)| *ttl));
     for addition in &additions.list {
         let sign = if addition.subtract { -1.0 } else { 1.0 };
@@ -234,30 +235,28 @@ fn outcomes<'c>(
             first += step_count(commit) as i64;
             continue;
         }
-        let (code, a) = (integer(&mut notes)?, integer(&mut notes)?);
-        outcomes.push(if code >= FAILED {
-            let (text, rest) = rmp::decode::read_str_from_slice(notes).ok()?;
-            notes = rest;
-            let key = script_keys(commit).nth(usize::try_from(a - first).ok()?)?;
-            let error = Refusal::parse(text).at(key);
-            Err(if code == FAILED { error } else { unknown(commit, error.message()) })
-        } else {
-            let b = integer(&mut notes)?;
-            match (code, commit.steps().first().map(|step| &step.action)) {
-                (CONFLICT, _) => {
-                    let replies: Vec<Value> = parts.by_ref().take(step_count(commit)).collect();
-                    let replies = replies.into_iter().skip(commit.messages().len());
-                    let records =
-                        commit.steps().iter().zip(replies).map(|(s, r)| record_from(&s.key, r));
-                    records.collect::<Result<_>>().map(Outcome::Conflict)
-                }
-                (HELD, _) => Ok(Outcome::Held { next: a == 1 }),
-                (ADDED, Some(Action::Add(additions))) => {
-                    Ok(Outcome::Added { value: a.into(), number: b as u64, nonce: additions.nonce })
-                }
-                (DECLINED, _) => Ok(Outcome::Declined),
-                _ => Err(garbled(commit.key(), ErrorKind::OutcomeUnknown)),
+        let (code, a, b) = (integer(&mut notes)?, integer(&mut notes)?, integer(&mut notes)?);
+        let c;
+        (c, notes) = rmp::decode::read_str_from_slice(notes).ok()?;
+        outcomes.push(match code {
+            CONFLICT => {
+                let replies: Vec<Value> = parts.by_ref().take(step_count(commit)).collect();
+                let replies = replies.into_iter().skip(commit.messages().len());
+                let records =
+                    commit.steps().iter().zip(replies).map(|(s, r)| record_from(&s.key, r));
+                records.collect::<Result<_>>().map(Outcome::Conflict)
             }
+            HELD => Ok(Outcome::Held { next: a == 1 }),
+            ADDED => {
+                let nonce = u64::from_str_radix(c, 16).ok()?;
+                Ok(Outcome::Added { value: a.into(), number: b as u64, nonce })
+            }
+            DECLINED => Ok(Outcome::Declined),
+            FAILED => {
+                Err(Refusal::parse(c)
+                    .at(script_keys(commit).nth(usize::try_from(a - first).ok()?)?))
+            }
+            _ => Err(unknown(commit, &Refusal::parse(c).describe().1)),
         });
         first += step_count(commit) as i64;
         noted = integer(&mut notes);

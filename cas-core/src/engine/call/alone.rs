@@ -4,7 +4,7 @@ use std::future::Future;
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 
 use super::{Call, Verdict};
 use crate::engine::State;
@@ -86,16 +86,14 @@ impl Call<'_> {
         action: Action,
         messages: Vec<Message>,
     ) -> Result<Verdict> {
-        if Instant::now() >= self.viewer.deadline {
-            return Err(self.outage.timed_out(&self.key));
-        }
+        self.ensure_time_left()?;
         let mut commit = self.single_step(check, action);
         commit.messages = messages;
         let Answer { outcome, resends, .. } =
             self.ask(commit, self.viewer.options.replicas).await?;
         let result = match outcome {
             Ok(Outcome::Committed) => Ok(()),
-            Ok(outcome) => Err(Setback::lost(matches!(outcome, Outcome::Held { .. }), None)),
+            Ok(outcome) => Err(Setback::lost(matches!(outcome, Outcome::Held { .. }))),
             Err(error) => Err(Setback::Failed(error)),
         };
         match self.count(result, true, false, resends) {
@@ -130,7 +128,12 @@ impl Call<'_> {
     }
 
     fn single_step(&self, check: Check, action: Action) -> Commit {
-        let step = Step { key: self.key.clone(), check, action, turn: self.claim };
+        let step = Step {
+            key: self.key.clone(),
+            check,
+            action,
+            turn: self.claim.as_ref().map(|claim| claim.id),
+        };
         Commit::new([step], self.viewer.deadline)
     }
 

@@ -2,9 +2,10 @@
 //!
 //! Every way to update is the same loop over a [`Call`]: read, run the closure, commit, and go round
 //! again unless the [`Verdict`] is `Done`. This file makes attempts through the ledger, `alone` makes
-//! them past it, `retry` decides what follows a setback, and `turn` ends starvation.
+//! them past it, `retry` decides what follows a setback, and `turn` and `claim` end starvation.
 
 mod alone;
+mod claim;
 mod retry;
 mod turn;
 
@@ -18,10 +19,11 @@ use super::group::Proposal;
 use super::head::{Freshness, HeadId, Setback};
 use super::ledger::{Refusal, View};
 use super::viewer::{Outage, Viewer};
-use super::{Engine, Options};
+use super::{Engine, Options, State};
 use crate::stats::{Stats, Topic};
-use crate::store::TurnId;
+
 use crate::{Error, ErrorKind, Key, Result};
+use claim::Claim;
 use retry::Losses;
 
 /// A key that never falls idle is read again this often, to see edits that left the version alone.
@@ -49,10 +51,8 @@ pub(crate) struct Call<'a> {
     heads: SmallVec<[HeadId; 1]>,
     /// Whether attempts go through the ledger.
     merges: bool,
-    /// The heads on which the call has, or seeks, a turn: pinned too, and sorted.
-    turn_heads: Vec<HeadId>,
-    /// A claim that is the call's alone, because it is not yet granted or the call does not merge.
-    claim: Option<TurnId>,
+    /// Present from the first time that the call seeks a turn.
+    claim: Option<Box<Claim>>,
     losses: Losses,
     outage: Outage,
     stats: Stats,
@@ -81,7 +81,7 @@ impl<'a> Call<'a> {
             attempt_started: started,
             heads: SmallVec::new(),
             merges: true,
-            turn_heads: Vec::new(),
+
             claim: None,
             losses: Losses::default(),
             outage: Outage::default(),
@@ -120,7 +120,12 @@ impl<'a> Call<'a> {
         self.key = key;
         self.engine.with(|state| {
             heads.iter().for_each(|&head| state.ledger.pin_again(head));
-            self.heads.iter().for_each(|&head| state.ledger.unpin(head));
+            for &head in &self.heads {
+                if heads.binary_search(&head).is_err() {
+                    state.ledger.end_hold(head, self.viewer.call);
+                }
+                state.ledger.unpin(head);
+            }
         });
         self.heads = heads;
     }
@@ -130,6 +135,8 @@ impl<'a> Call<'a> {
         let Viewer { call, deadline, options, .. } = self.viewer;
         let writes = proposal.writes();
         proposal.isolated = self.losses.isolated;
+        let proposed = self.ensure_time_left()?;
+        self.losses.note_run(proposed - self.attempt_started);
         let joined = self.engine.with(|state| {
             state.ensure_open()?;
             let joined = state.ledger.propose(call, proposal, options.replicas, deadline);
@@ -144,6 +151,7 @@ impl<'a> Call<'a> {
         let Ok(event) = timeout_at(deadline, joined.signal.wait()).await else {
             return Err(self.unanswered(writes));
         };
+
         let setback = match self.count(event.result.clone(), writes, joined.merged, event.resends) {
             Ok(()) => return Ok(Verdict::Done),
             // That was about the writes of others.
@@ -152,7 +160,18 @@ impl<'a> Call<'a> {
             }
             Err(setback) => setback,
         };
+        self.losses.longest_wait = self.losses.longest_wait.max(proposed.elapsed());
         Box::pin(self.retry(setback)).await
+    }
+
+    /// The time now, unless the deadline has passed: a write sent then would only be left in doubt.
+    fn ensure_time_left(&self) -> Result<Instant> {
+        let now = Instant::now();
+        if now < self.viewer.deadline { Ok(now) } else { Err(self.outage.timed_out(&self.key)) }
+    }
+
+    fn end_holds(&self, state: &mut State) {
+        self.heads.iter().for_each(|&head| state.ledger.end_hold(head, self.viewer.call));
     }
 
     /// Adds the outcome of a commit to the statistics.
@@ -191,7 +210,8 @@ impl<'a> Call<'a> {
 impl Drop for Call<'_> {
     fn drop(&mut self) {
         self.engine.with(|state| {
-            self.step_aside(state);
+            self.end_holds(state);
+            self.drop_claim(state);
             self.heads.iter().for_each(|&head| state.ledger.unpin(head));
             state.end_call(self.topic, self.stats);
         });

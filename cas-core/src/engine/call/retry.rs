@@ -1,19 +1,24 @@
 //! What follows a setback: give up, back off, or take a turn.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
+use super::claim::Standing;
+use super::turn::Urgency;
 use super::{Call, Verdict};
 use crate::engine::head::Setback;
 use crate::engine::ledger::Wait;
-use crate::{Error, ErrorKind, Key, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A call that has lost twice and has been trying for this long takes a turn.
 const PATIENCE: Duration = Duration::from_millis(20);
 /// So does one that has lost this often, however quickly.
 const MANY_LOSSES: u32 = 32;
+/// After this long it waits for its turn, however cheap its attempts are.
+const END_OF_PATIENCE: Duration = Duration::from_millis(100);
+/// An attempt is costly if it runs for longer than this, and for far longer than its commit takes.
+const CHEAP_RUN: Duration = Duration::from_millis(1);
 /// A turn is never over sooner, so there is no use in asking again sooner.
 const LEAST_WAIT_WHEN_HELD: Duration = Duration::from_millis(1);
 
@@ -23,11 +28,19 @@ pub(super) struct Losses {
     /// Attempts that another store beat. Only these count against the attempt limit.
     pub to_others: u32,
     pub all: u32,
-    pub longest_attempt: Duration,
+    pub last_attempt: Duration,
+    /// The least time from the start of an attempt to its proposal. Stalls only add to it.
+    pub shortest_run: Option<Duration>,
+    /// The longest that an attempt has waited for its commit.
+    pub longest_wait: Duration,
     /// Whether the call now stays out of other calls' groups.
     pub isolated: bool,
-    /// The keys that were lost together with the call's own, the last time.
-    pub keys: Option<Arc<[Key]>>,
+}
+
+impl Losses {
+    pub fn note_run(&mut self, run: Duration) {
+        self.shortest_run = Some(self.shortest_run.map_or(run, |shortest| shortest.min(run)));
+    }
 }
 
 impl Call<'_> {
@@ -41,8 +54,8 @@ impl Call<'_> {
                 self.outage.note(error);
             }
             Setback::Overtaken => self.losses.all += 1,
-            Setback::Lost { held, at, jitter, keys } => {
-                self.losses.keys = keys;
+            Setback::Lost { held, at, jitter } => {
+                self.engine.with(|state| state.ledger.note_contested(&self.heads));
                 self.losses.all += 1;
                 self.losses.to_others += 1;
                 self.stats.conflicts += 1;
@@ -52,7 +65,10 @@ impl Call<'_> {
                     return Err(Error::at(&self.key, ErrorKind::Conflict, message));
                 }
                 let least = if held { LEAST_WAIT_WHEN_HELD } else { Duration::ZERO };
-                self.back_off(at, policy.delay(self.losses.to_others, jitter).max(least)).await;
+                let next_in_line = self.is_next_in_line();
+                let delay =
+                    policy.delay(if next_in_line { 1 } else { self.losses.to_others }, jitter);
+                self.back_off(at, delay.max(least)).await;
             }
         }
         self.begin_attempt().await
@@ -62,32 +78,46 @@ impl Call<'_> {
     pub(super) async fn retry_after(&mut self, wait: Wait) -> Result<Verdict> {
         self.end_attempt();
         self.losses.all += 1;
+
         self.viewer.wait(&self.key, wait, &self.outage).await?;
         self.begin_attempt().await
     }
 
     fn end_attempt(&mut self) {
-        let longest = &mut self.losses.longest_attempt;
-        *longest = self.attempt_started.elapsed().max(*longest);
-        self.engine.with(|state| self.step_aside(state));
+        self.losses.last_attempt = self.attempt_started.elapsed();
+        self.engine.with(|state| {
+            self.end_holds(state);
+            // A call that is only waiting in line keeps its place.
+            if self.claim.as_ref().is_some_and(|claim| claim.standing == Standing::Granted) {
+                self.drop_claim(state);
+            }
+        });
     }
 
     async fn begin_attempt(&mut self) -> Result<Verdict> {
-        if Instant::now() >= self.viewer.deadline {
-            return Err(self.outage.timed_out(&self.key));
-        }
-        if self.is_starving() {
-            self.take_turn_for_attempt().await?;
+        self.ensure_time_left()?;
+        if let Some(urgency) = self.urgency() {
+            self.seek_turn(urgency).await?;
         }
         self.stats.retries += 1;
         self.attempt_started = Instant::now();
         Ok(Verdict::Again)
     }
 
-    fn is_starving(&self) -> bool {
-        let Losses { to_others, all, .. } = self.losses;
+    /// How badly the call needs a turn, if at all.
+    fn urgency(&self) -> Option<Urgency> {
+        let Losses { to_others, all, shortest_run, longest_wait, .. } = self.losses;
         let last_chance = to_others + 1 == self.viewer.options.policy.max_attempts;
-        all >= MANY_LOSSES || all >= 2 && (last_chance || self.started.elapsed() >= PATIENCE)
+        let waited = self.started.elapsed();
+        if all < 2 || all < MANY_LOSSES && waited < PATIENCE && !last_chance {
+            None
+        } else if !self.merges || shortest_run > Some(CHEAP_RUN.max(4 * longest_wait)) {
+            Some(Urgency::NeedsOwn)
+        } else if last_chance || all >= 4 && waited >= END_OF_PATIENCE {
+            Some(Urgency::Needs)
+        } else {
+            Some(Urgency::Wants)
+        }
     }
 
     /// Sleeps for `delay`, or until this store wins the key and so knows its latest state.
@@ -95,13 +125,15 @@ impl Call<'_> {
         if delay.is_zero() {
             return;
         }
-        let resume = (lost_at + delay).min(self.viewer.deadline);
-        let won = match self.heads[..] {
-            [head, ..] if self.merges => self.engine.with(|state| state.ledger.on_commit(head)),
-            _ => Default::default(),
-        };
-        if timeout_at(resume, won.wait()).await.is_err() {
-            self.viewer.freshness.heard_since = resume;
+        if !self.await_chance(lost_at + delay).await {
+            self.viewer.freshness.heard_since = (lost_at + delay).min(self.viewer.deadline);
         }
+    }
+
+    /// Waits for a good moment to try again, and says whether one came before `until`.
+    pub(super) async fn await_chance(&self, until: Instant) -> bool {
+        let chance =
+            self.heads.first().map(|&head| self.engine.with(|state| state.ledger.on_chance(head)));
+        timeout_at(until.min(self.viewer.deadline), chance.unwrap_or_default().wait()).await.is_ok()
     }
 }

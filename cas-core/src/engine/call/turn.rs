@@ -1,51 +1,56 @@
 //! Turns: a call that keeps losing has the other writers hold back.
 //!
-//! It first holds its heads firmly, which stops this store's other calls and lets them queue without
-//! asking the store. Then it claims the keys' turn from the store, which stops everyone else.
+//! It claims its keys' turn from the store, where the longest wait is served first, and only the
+//! oldest of a store's calls on a key asks. A call holds nothing while it waits, so waits form no
+//! chains and no cycles.
 
 use std::future::{Future, pending};
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use super::Call;
-use crate::engine::head::HeadId;
-use crate::engine::ledger::Ledger;
-use crate::engine::{State, Viewer};
-use crate::store::{Action, Check, Commit, Outcome, Step, TurnId};
-use crate::{ErrorKind, Key, Result};
+use crate::Result;
 
-/// A turn lasts for twice the longest attempt so far, and this much.
+use crate::store::Outcome;
+
+/// A turn lasts for twice the last attempt, and this much.
 const SLACK: Duration = Duration::from_millis(25);
 /// Bounds on the wait between two claims. The next in line asks more often.
 const POLL_AT_LEAST: Duration = Duration::from_millis(1);
 const POLL_NEXT_AT_MOST: Duration = Duration::from_millis(2);
 const POLL_AT_MOST: Duration = Duration::from_millis(8);
-/// A release that cannot be delivered in this time is left to expiry.
-const RELEASE_WITHIN: Duration = Duration::from_secs(1);
 /// A wait this long is worth a warning, of which a store gives one a second at most.
 const BADLY_CONTENDED: Duration = Duration::from_millis(20);
 
+/// How a call goes about getting a turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Urgency {
+    /// It asks once, keeps its place in line, and makes its attempt regardless. If every loser waited,
+    /// a burst of contention would leave them all queuing, and the store would stay that slow.
+    Wants,
+    /// It waits until its store has the turn, whichever call claimed it.
+    Needs,
+    /// Its attempts are costly, and would outlast another call's turn. It waits for its own.
+    NeedsOwn,
+}
+
 impl Call<'_> {
-    pub(super) async fn take_turn_for_attempt(&mut self) -> Result<()> {
+    /// Seeks the turn for the next attempt.
+    pub(super) async fn seek_turn(&mut self, urgency: Urgency) -> Result<()> {
         self.warn_of_contention();
-        let length = 2 * self.losses.longest_attempt + SLACK;
-        self.hold_heads(length).await?;
-        if self.losses.to_others > 0 && !self.inherit_turn(length / 2) {
-            self.claim_turn(length).await?;
+        let length = 2 * self.losses.last_attempt + SLACK;
+        match urgency {
+            Urgency::Wants => self.claim(length).await.map(drop),
+            Urgency::Needs | Urgency::NeedsOwn => self.wait_for_turn(length, urgency).await,
         }
-        Ok(())
     }
 
     /// Takes the turn on the call's key as a lease, before any attempt.
     pub async fn take_lease(&mut self) -> Result<()> {
-        self.go_alone();
-        let lease = self.viewer.options.policy.lease;
-        self.hold_heads(lease).await?;
-        self.claim_turn(lease).await
+        self.wait_for_turn(self.viewer.options.policy.lease, Urgency::NeedsOwn).await
     }
 
     /// Runs `work` while renewing the lease. Its time does not count against the deadline.
@@ -54,10 +59,10 @@ impl Call<'_> {
         let began = Instant::now();
         let renewals = async {
             // Once another caller has the turn, the version check decides between the two.
-            while let Some(turn) = self.claim {
+            while let Some(claim) = &self.claim {
                 sleep(lease / 4).await;
-                self.extend_holds(lease);
-                let renewal = self.turn_commit(turn, lease, Instant::now() + lease);
+
+                let renewal = self.claiming(claim, lease, Instant::now() + lease);
                 if let Ok(answer) = self.engine.with(|state| self.send(state, renewal, 0)).await
                     && let Ok(Outcome::Held { .. }) = answer.outcome
                 {
@@ -72,120 +77,20 @@ impl Call<'_> {
         output
     }
 
-    /// Every call holds heads in the same order, so no two wait for each other.
-    async fn hold_heads(&mut self, length: Duration) -> Result<()> {
-        let Viewer { call, options, .. } = self.viewer;
-        self.engine.with(|state| {
-            let mut keys: Vec<Key> =
-                self.heads.iter().map(|&h| state.ledger.key(h).clone()).collect();
-            // The last loss may have been on other keys altogether, even in another slot.
-            let lost = self
-                .losses
-                .keys
-                .as_deref()
-                .filter(|lost| keys.iter().any(|key| lost.contains(key)));
-            keys.extend_from_slice(lost.unwrap_or_default());
-            keys.sort_unstable();
-            keys.dedup();
-            let now = Instant::now();
-            self.turn_heads
-                .extend(keys.iter().map(|key| state.ledger.pin(key, options.replicas, now)));
-        });
-        self.turn_heads.sort_unstable();
-        for &head in &self.turn_heads {
-            let hold =
-                |ledger: &mut Ledger| ledger.hold_firmly(head, call, Instant::now() + length);
-            self.viewer.obtain(self.engine, &self.key, hold).await?;
-        }
-        self.extend_holds(length);
-        Ok(())
-    }
-
-    fn extend_holds(&self, length: Duration) {
-        let until = Instant::now() + length;
-        self.engine.with(|state| {
-            for &head in &self.turn_heads {
-                // A hold that ran out and went to another call is lost, which costs a retry at most.
-                let _ = state.ledger.hold_firmly(head, self.viewer.call, until);
-            }
-        });
-    }
-
-    /// Joins a turn that another call of this store claimed, if `needed` is left of it.
-    fn inherit_turn(&self, needed: Duration) -> bool {
-        let (call, needed) = (self.viewer.call, Instant::now() + needed);
-        self.merges
-            && self.engine.with(|state| state.ledger.inherit_turns(&self.heads, call, needed))
-    }
-
-    /// Claims every key at once or none, so that opposite orders cannot deadlock.
-    async fn claim_turn(&mut self, length: Duration) -> Result<()> {
-        let turn = *self.claim.insert(TurnId::random());
-        let deadline = self.viewer.deadline;
-        let asked = loop {
-            let asked = Instant::now();
-            let claim = self.turn_commit(turn, length, deadline);
-            match self.ask(claim, 0).await?.outcome {
-                Ok(Outcome::Committed) => break asked,
-                Ok(outcome) => {
-                    let next = matches!(outcome, Outcome::Held { next: true });
-                    let most = if next { POLL_NEXT_AT_MOST } else { POLL_AT_MOST };
-                    let pause = (self.started.elapsed() / 16).clamp(POLL_AT_LEAST, most);
-                    sleep_until((Instant::now() + pause).min(deadline)).await;
-                }
-                // A claim changes no entity, so the call still knows that it wrote nothing.
-                Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {}
-                Err(error) => self.outage.ride_out(error, deadline).await?,
-            }
-            if Instant::now() >= deadline {
-                return Err(self.outage.timed_out(&self.key));
-            }
-            self.extend_holds(length);
-        };
-        self.extend_holds(length);
-        self.viewer.freshness.heard_since = Instant::now();
-        if self.merges {
-            self.claim = None;
-            let (call, until) = (self.viewer.call, asked + length);
-            self.engine.with(|state| {
-                self.turn_heads
-                    .iter()
-                    .for_each(|&head| state.ledger.share_turn(head, call, turn, until));
-            });
+    async fn wait_for_turn(&mut self, length: Duration, urgency: Urgency) -> Result<()> {
+        while !(urgency == Urgency::Needs && self.has_shared_turn() || self.claim(length).await?) {
+            let most = if self.is_next_in_line() { POLL_NEXT_AT_MOST } else { POLL_AT_MOST };
+            let pause = (self.started.elapsed() / 16).clamp(POLL_AT_LEAST, most);
+            self.await_chance(Instant::now() + pause).await;
+            self.ensure_time_left()?;
         }
         Ok(())
     }
 
-    fn turn_commit(&self, turn: TurnId, length: Duration, deadline: Instant) -> Commit {
-        let waited = self.started.elapsed();
-        let state = self.engine.state.lock();
-        let claim = |&head| turn_step(&state, head, turn, Action::Claim { length, waited });
-        Commit::new(self.turn_heads.iter().map(claim), deadline)
-    }
-
-    pub(super) fn end_holds(&self, state: &mut State) {
-        for &head in self.heads.iter().chain(&self.turn_heads) {
-            state.ledger.end_hold(head, self.viewer.call);
-        }
-    }
-
-    /// Lets go of the call's holds and of its turn, without waiting for the store.
-    pub(super) fn step_aside(&mut self, state: &mut State) {
-        self.end_holds(state);
-        if self.turn_heads.is_empty() {
-            return;
-        }
-        let mut release = Commit::new([], Instant::now() + RELEASE_WITHIN);
-        let claim = self.claim.take();
-        for head in self.turn_heads.drain(..) {
-            if let Some(turn) = claim.or_else(|| state.ledger.leave_turn(head, self.viewer.call)) {
-                release.steps.push(turn_step(state, head, turn, Action::Release));
-            }
-            state.ledger.unpin(head);
-        }
-        if !release.steps.is_empty() {
-            drop(self.send(state, release, 0));
-        }
+    fn has_shared_turn(&self) -> bool {
+        let now = Instant::now();
+        self.engine
+            .with(|state| self.heads.iter().all(|&head| state.ledger.has_shared_turn(head, now)))
     }
 
     fn warn_of_contention(&self) {
@@ -203,8 +108,4 @@ impl Call<'_> {
             tracing::warn!(key, losses, ?waited, "a call keeps losing on a contended key");
         }
     }
-}
-
-fn turn_step(state: &State, head: HeadId, turn: TurnId, action: Action) -> Step {
-    Step { key: state.ledger.key(head).clone(), check: Check::Any, action, turn: Some(turn) }
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Ledger, View, Wait};
-use crate::engine::head::{Freshness, HeadId, Hold, SharedTurn, Tick, listen};
-use crate::store::TurnId;
+use super::{Ledger, View, Wait, give};
+use crate::Key;
+use crate::engine::head::{Bid, Freshness, HeadId, Hold, Tick, listen};
 
 /// How long other calls stand back for a closure before they run theirs regardless.
 const COURTESY: Duration = Duration::from_millis(2);
@@ -32,13 +32,6 @@ impl Ledger {
         Ok(view)
     }
 
-    /// Keeps every other call from changing `id` before `until`.
-    pub fn hold_firmly(&mut self, id: HeadId, call: Tick, until: Instant) -> Result<(), Wait> {
-        self.yield_to_firm_hold(id, call)?;
-        self.heads[id.0].hold = Some(Hold { call, until, firm: true });
-        Ok(())
-    }
-
     pub(super) fn yield_to_firm_hold(&mut self, id: HeadId, call: Tick) -> Result<(), Wait> {
         match self.heads[id.0].hold_against(call) {
             Some(hold) if hold.firm => Err(self.wait_for(id, hold)),
@@ -48,35 +41,63 @@ impl Ledger {
 
     fn wait_for(&mut self, id: HeadId, hold: Hold) -> Wait {
         let signal = listen(&mut self.heads[id.0].on_hold_ended);
-        Wait { signal, until: Some(hold.until) }
+        Wait { signal, until: Some(hold.until), brief: !hold.firm }
+    }
+
+    /// Keeps this store's other calls from changing `id` before `until`, or before `call` does.
+    pub fn hold_firmly(&mut self, id: HeadId, call: Tick, until: Instant) {
+        self.heads[id.0].hold = Some(Hold { call, until, firm: true });
     }
 
     pub fn end_hold(&mut self, id: HeadId, call: Tick) {
         let head = &mut self.heads[id.0];
-        if head.hold.take_if(|hold| hold.call == call).is_some()
-            && let Some(signal) = head.on_hold_ended.take()
-        {
-            self.events.push((signal, Ok(()).into()));
+        if head.hold.take_if(|hold| hold.call == call).is_some() {
+            give(&mut self.events, &mut head.on_hold_ended);
         }
     }
 
-    /// Commits the groups of `id` under `turn` from now on.
-    pub fn share_turn(&mut self, id: HeadId, call: Tick, turn: TurnId, until: Instant) {
-        self.heads[id.0].turn = Some(SharedTurn { id: turn, until, keeper: call });
+    /// Whether a call older than `call` is asking for the turn on `id`.
+    pub fn is_outbid(&self, id: HeadId, call: Tick, now: Instant) -> bool {
+        self.heads[id.0].bid.is_some_and(|bid| bid.call < call && bid.until > now)
     }
 
-    /// Makes `call` the keeper of the turns on `heads`, if this store has them all until `needed`.
-    pub fn inherit_turns(&mut self, heads: &[HeadId], call: Tick, needed: Instant) -> bool {
-        let lasts = |id: &HeadId| self.heads[id.0].turn.is_some_and(|turn| turn.until >= needed);
-        let inherits = heads.iter().all(lasts);
-        for id in heads.iter().filter(|_| inherits) {
-            self.heads[id.0].turn.iter_mut().for_each(|turn| turn.keeper = call);
+    /// Whether the groups of `id` are sure to get through.
+    pub fn has_shared_turn(&self, id: HeadId, now: Instant) -> bool {
+        self.heads[id.0].turn.is_some_and(|turn| turn.shared.is_some() && turn.until > now)
+    }
+
+    pub fn bid(&mut self, id: HeadId, bid: Bid, now: Instant) {
+        if !self.is_outbid(id, bid.call, now) {
+            self.heads[id.0].bid = Some(bid);
         }
-        inherits
     }
 
-    /// Ends the turn on `id` if `call` is its keeper, which must then release it.
-    pub fn leave_turn(&mut self, id: HeadId, call: Tick) -> Option<TurnId> {
-        self.heads[id.0].turn.take_if(|turn| turn.keeper == call).map(|turn| turn.id)
+    pub fn begin_turn(&mut self, id: HeadId, turn: Bid) {
+        let head = &mut self.heads[id.0];
+        head.bid.take_if(|bid| bid.call == turn.call);
+        head.turn = Some(turn);
+        give(&mut self.events, &mut head.on_chance);
+    }
+
+    /// Ends the turn or the bid of `call`.
+    pub fn end_turn(&mut self, id: HeadId, call: Tick) {
+        let head = &mut self.heads[id.0];
+        head.bid.take_if(|bid| bid.call == call);
+        if head.turn.take_if(|turn| turn.call == call).is_some() && head.bid.is_some() {
+            give(&mut self.events, &mut head.on_chance);
+        }
+    }
+
+    /// Notes the heads of a call that is losing, if it is a transaction.
+    pub fn note_contested(&mut self, heads: &[HeadId]) {
+        if heads.len() > 1 {
+            self.contested.extend(heads);
+        }
+    }
+
+    /// The keys on which this store's transactions are losing.
+    pub fn contested(&self, replicas: u32) -> impl Iterator<Item = (HeadId, &Key)> {
+        let heads = self.contested.iter().map(|&id| (id, &self.heads[id.0]));
+        heads.filter(move |(_, head)| head.replicas == replicas).map(|(id, head)| (id, &head.key))
     }
 }

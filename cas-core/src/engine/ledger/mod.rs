@@ -13,6 +13,7 @@ mod settle;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -33,6 +34,8 @@ pub(super) struct Ledger {
     index: HashMap<(Key, u32), HeadId>,
     heads: Slab<Head>,
     groups: Slab<Group>,
+    /// Heads on which a transaction has lost, and this store has not won since.
+    contested: BTreeSet<HeadId>,
     recent: Recent,
     /// Exchanges that can begin. The engine takes them after each operation.
     pub ready: Vec<Ready>,
@@ -63,6 +66,8 @@ pub(super) struct Wait {
     pub signal: Signal,
     /// When a hold that is in the way runs out.
     pub until: Option<Instant>,
+    /// Whether it is only for a closure on another thread to return.
+    pub brief: bool,
 }
 
 impl Ledger {
@@ -72,6 +77,7 @@ impl Ledger {
             index: HashMap::default(),
             heads: Slab::new(),
             groups: Slab::new(),
+            contested: BTreeSet::new(),
             recent: Recent::new(recent_bytes),
             ready: Vec::new(),
             events: Vec::new(),
@@ -128,12 +134,12 @@ impl Ledger {
         }
         let signal = listen(&mut head.on_read);
         self.advance(id);
-        Err(Wait { signal, until: None })
+        Err(Wait { signal, until: None, brief: false })
     }
 
-    /// Signals when this store next commits to `head`, which makes it a good moment to try again.
-    pub fn on_commit(&mut self, head: HeadId) -> Signal {
-        listen(&mut self.heads[head.0].on_commit)
+    /// Signals a good moment to try again: when this store commits to `head`, or its turn moves.
+    pub fn on_chance(&mut self, head: HeadId) -> Signal {
+        listen(&mut self.heads[head.0].on_chance)
     }
 
     /// Once a head has no exchange and no group: reads it if callers wait, drops it if none is left.
@@ -154,6 +160,7 @@ impl Ledger {
         let Head { key, replicas, tip, .. } = self.heads.remove(id.0);
         let name = (key, replicas);
         self.index.remove(&name);
+        self.contested.remove(&id);
         if let Some(tip) = tip.filter(|tip| tip.source == Source::Written) {
             self.recent.insert(name.0, tip.record);
         }
@@ -163,4 +170,9 @@ impl Ledger {
             self.index.shrink_to_fit();
         }
     }
+}
+
+/// Tells those who listen to `slot` that what they wait for has happened.
+fn give(events: &mut Vec<(Signal, Event)>, slot: &mut Option<Signal>) {
+    events.extend(slot.take().map(|signal| (signal, Ok(()).into())));
 }

@@ -42,9 +42,8 @@ impl Ledger {
         for &other in touched.iter().filter(|&&other| other != id) {
             self.unite(id, other);
         }
-        let is_keeper =
-            |edit: &Edit| self.heads[edit.head.0].turn.is_some_and(|t| t.keeper == call);
-        self.groups[id.0].under_turn |= proposal.edits.iter().any(is_keeper);
+        let has_turn = |edit: &Edit| self.heads[edit.head.0].turn.is_some_and(|t| t.call == call);
+        self.groups[id.0].under_turn |= proposal.edits.iter().any(has_turn);
         for edit in proposal.edits {
             self.accept(id, edit);
         }
@@ -92,7 +91,7 @@ impl Ledger {
         fits &= !groups.clone().any(|group| group.isolated || proposal.isolated);
         if !fits || (proposal.accumulates() && Group::are_full(groups, bytes)) {
             let signal = Arc::clone(&self.groups[touched[0].0].party.signals[0]);
-            return Err(Refusal::NotYet(Wait { signal, until: None }));
+            return Err(Refusal::NotYet(Wait { signal, until: None, brief: false }));
         }
         Ok(touched)
     }
@@ -141,7 +140,8 @@ impl Ledger {
         for (member, step) in group.party.members.iter().zip(&mut group.commit.steps) {
             let head = &mut self.heads[member.head.0];
             (head.pending, head.busy) = (None, true);
-            step.turn = head.turn.map(|turn| turn.id);
+            // A bid counts too: the claim may be granted just ahead of this commit.
+            step.turn = head.turn.or(head.bid).and_then(|turn| turn.shared);
         }
         Some(group)
     }

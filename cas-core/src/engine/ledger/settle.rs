@@ -2,17 +2,13 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::{Ledger, Ready};
+use super::{Ledger, Ready, give};
 use crate::engine::group::{Member, Party};
 use crate::engine::head::{Event, HeadId, Setback, Source, Tick, Tip};
 use crate::store::{Commit, Outcome};
-use crate::{ErrorKind, Key, Record, Result};
-
-/// A turn on more keys than this would hold up more than it helps.
-const MAX_KEYS_LOST: usize = 128;
+use crate::{ErrorKind, Record, Result};
 
 impl Ledger {
     /// Takes the answer to a read that began at `began`.
@@ -48,11 +44,7 @@ impl Ledger {
             }
             Ok(Outcome::Conflict(records)) => {
                 let guessed = members.iter().any(|member| self.is_guess(member.head));
-                let setback = if guessed {
-                    Setback::Overtaken
-                } else {
-                    Setback::lost(false, self.keys_lost(&members))
-                };
+                let setback = if guessed { Setback::Overtaken } else { Setback::lost(false) };
                 if guessed {
                     self.recent.count_guess(false);
                 }
@@ -63,7 +55,7 @@ impl Ledger {
                 Err(setback)
             }
             Ok(_) => {
-                let setback = Setback::lost(true, self.keys_lost(&members));
+                let setback = Setback::lost(true);
                 self.unwind(&members, &setback);
                 Err(setback)
             }
@@ -86,25 +78,6 @@ impl Ledger {
         }
     }
 
-    /// The keys of a group and of the groups built on it, if there are several but not too many.
-    fn keys_lost(&self, members: &[Member]) -> Option<Arc<[Key]>> {
-        let mut heads: SmallVec<[HeadId; 4]> = members.iter().map(|member| member.head).collect();
-        for member in members {
-            if heads.len() > MAX_KEYS_LOST {
-                return None;
-            }
-            if let Some((successor, _)) = self.heads[member.head.0].pending {
-                heads.extend(
-                    self.groups[successor.0].party.members.iter().map(|member| member.head),
-                );
-                heads.sort_unstable();
-                heads.dedup();
-            }
-        }
-        let keys = heads.iter().map(|&head| self.key(head).clone());
-        (2..=MAX_KEYS_LOST).contains(&heads.len()).then(|| keys.collect())
-    }
-
     fn is_guess(&self, id: HeadId) -> bool {
         self.heads[id.0].tip.as_ref().is_some_and(|tip| tip.source == Source::Remembered)
     }
@@ -113,6 +86,7 @@ impl Ledger {
         if self.is_guess(member.head) {
             self.recent.count_guess(true);
         }
+        self.contested.remove(&member.head);
         let head = &mut self.heads[member.head.0];
         if let Some(tip) = &mut head.tip {
             tip.source = if wrote { Source::Written } else { Source::Read };
@@ -121,8 +95,8 @@ impl Ledger {
                 tip.confirmed = began;
             }
         }
-        let waiting = head.on_commit.take().into_iter().chain(head.on_read.take());
-        self.events.extend(waiting.map(|signal| (signal, Ok(()).into())));
+        give(&mut self.events, &mut head.on_chance);
+        give(&mut self.events, &mut head.on_read);
     }
 
     /// Forgets the changes of a failed group, and fails the groups that were built on them.
@@ -159,7 +133,7 @@ impl Ledger {
             heard_at: now,
             source: Source::Read,
         });
-        self.events.extend(head.on_read.take().map(|signal| (signal, Ok(()).into())));
+        give(&mut self.events, &mut head.on_read);
     }
 
     fn end_exchange(&mut self, id: HeadId) {

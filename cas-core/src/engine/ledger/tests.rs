@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use super::propose::Joined;
 use super::*;
 use crate::engine::group::{Edit, Proposal};
-use crate::engine::head::Setback;
+use crate::engine::head::{Bid, Setback};
 use crate::store::{Action, Check, Outcome, Patch, Ttl, TurnId, Update};
 use crate::{Error, ErrorKind, Version};
 
@@ -207,7 +207,9 @@ fn a_read_that_a_change_overtook_is_made_again() {
 #[test]
 fn a_key_under_no_turn_stays_out_of_a_group_that_counts_on_one() {
     let (mut bench, [a, b]) = Bench::with(["a", "b"]);
-    bench.ledger.share_turn(a, 77, TurnId::random(), bench.start);
+    bench
+        .ledger
+        .begin_turn(a, Bid { shared: Some(TurnId::random()), call: 77, until: bench.start });
     let views = [bench.view(a)];
     assert!(bench.propose_on(77, &views).is_ok());
     let views = [bench.view(a), bench.view(b)];
@@ -218,7 +220,7 @@ fn a_key_under_no_turn_stays_out_of_a_group_that_counts_on_one() {
 #[test]
 fn a_firm_hold_stops_other_calls_until_it_ends() {
     let (mut bench, [a]) = Bench::with(["a"]);
-    assert!(bench.ledger.hold_firmly(a, 77, bench.start + Duration::from_secs(3600)).is_ok());
+    bench.ledger.hold_firmly(a, 77, bench.start + Duration::from_secs(3600));
     let views = [bench.view(a)];
     let Err(Refusal::NotYet(wait)) = bench.propose_on(0, &views) else { panic!("not stopped") };
     bench.ledger.end_hold(a, 77);

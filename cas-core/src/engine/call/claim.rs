@@ -1,0 +1,145 @@
+//! Asking the store for a turn, and giving it back.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Call;
+use crate::engine::State;
+use crate::engine::head::{Bid, HeadId};
+use crate::store::{Action, Check, Commit, Outcome, Step, TurnId};
+use crate::{ErrorKind, Result};
+
+/// A claim takes on no more keys for the sake of other calls.
+const MAX_CLAIMED: usize = 128;
+/// A call that has not asked again in this time no longer speaks for its store.
+const BID_LASTS: Duration = Duration::from_millis(100);
+/// A release that cannot be delivered in this time is left to expiry.
+const RELEASE_WITHIN: Duration = Duration::from_secs(1);
+
+/// A call's claim to the turn on some keys.
+pub(super) struct Claim {
+    pub id: TurnId,
+    /// Pinned.
+    heads: BTreeSet<HeadId>,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    Waiting,
+    NextInLine,
+    Granted,
+}
+
+impl Call<'_> {
+    /// Asks once, for every key or none, so that opposite orders cannot deadlock.
+    pub(super) async fn claim(&mut self, length: Duration) -> Result<bool> {
+        let deadline = self.viewer.deadline;
+        if !self.engine.with(|state| self.bid(state, length)) {
+            return Ok(false);
+        }
+        let claim = self.claim.as_ref().expect("a bid makes a claim");
+        let standing = match self.ask(self.claiming(claim, length, deadline), 0).await?.outcome {
+            Ok(Outcome::Committed) => Standing::Granted,
+            Ok(Outcome::Held { next: true }) => Standing::NextInLine,
+            Ok(_) => Standing::Waiting,
+            // A claim changes no entity, so the call still knows that it wrote nothing.
+            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => Standing::Waiting,
+            Err(error) => {
+                self.outage.ride_out(error, deadline).await.map(|()| Standing::Waiting)?
+            }
+        };
+        self.claim.iter_mut().for_each(|claim| claim.standing = standing);
+        if standing == Standing::Granted {
+            self.engine.with(|state| self.begin_turn(state, length));
+        }
+        Ok(standing == Standing::Granted)
+    }
+
+    pub(super) fn is_next_in_line(&self) -> bool {
+        self.claim.as_ref().is_some_and(|claim| claim.standing == Standing::NextInLine)
+    }
+
+    /// The commit that takes or extends the turn.
+    pub(super) fn claiming(&self, claim: &Claim, length: Duration, deadline: Instant) -> Commit {
+        let waited = self.started.elapsed();
+        self.engine.with(|state| claim.commit(state, || Action::Claim { length, waited }, deadline))
+    }
+
+    /// Gives up the turn, or the place in line, without waiting for the store.
+    pub(super) fn drop_claim(&mut self, state: &mut State) {
+        let Some(claim) = self.claim.take() else { return };
+        let release = claim.commit(state, || Action::Release, Instant::now() + RELEASE_WITHIN);
+        drop(self.send(state, release, 0));
+        for head in claim.heads {
+            state.ledger.end_turn(head, self.viewer.call);
+            state.ledger.unpin(head);
+        }
+    }
+
+    /// Makes this call the one that asks for its keys, unless an older call of this store does.
+    ///
+    /// A transaction also claims the keys on which its neighbours are losing. They then win together,
+    /// in one commit, instead of queuing for a turn each.
+    fn bid(&mut self, state: &mut State, length: Duration) -> bool {
+        let (store, now) = (&self.engine.store, Instant::now());
+        let slot = store.slot_of(&self.key);
+        state.ledger.note_contested(&self.heads);
+        let outbid =
+            self.heads.iter().any(|&head| state.ledger.is_outbid(head, self.viewer.call, now));
+        let claimed = self.claim.as_ref().and_then(|claim| claim.heads.first());
+        if outbid || claimed.is_some_and(|&head| store.slot_of(state.ledger.key(head)) != slot) {
+            self.drop_claim(state);
+        }
+        if outbid || self.heads.is_empty() {
+            return false;
+        }
+        let claim = self.claim.get_or_insert_with(Box::default);
+        let room =
+            if self.heads.len() > 1 { MAX_CLAIMED.saturating_sub(claim.heads.len()) } else { 0 };
+        let contested = state.ledger.contested(self.viewer.options.replicas).take(room);
+        let nearby = contested.filter(|(_, key)| store.slot_of(key) == slot).map(|(head, _)| head);
+        for head in nearby.chain(self.heads.iter().copied()).collect::<Vec<_>>() {
+            if claim.heads.insert(head) {
+                state.ledger.pin_again(head);
+            }
+        }
+        let bid = Bid {
+            shared: self.merges.then_some(claim.id),
+            call: self.viewer.call,
+            until: now + length.min(BID_LASTS),
+        };
+        claim.heads.iter().for_each(|&head| state.ledger.bid(head, bid, now));
+        true
+    }
+
+    /// Calls that merge share the turn with their store, so they also need to hold their heads.
+    fn begin_turn(&mut self, state: &mut State, length: Duration) {
+        let Some(claim) = &self.claim else { return };
+        let (call, now) = (self.viewer.call, Instant::now());
+        let turn = Bid { shared: self.merges.then_some(claim.id), call, until: now + length };
+        claim.heads.iter().for_each(|&head| state.ledger.begin_turn(head, turn));
+        if self.merges {
+            self.heads.iter().for_each(|&head| state.ledger.hold_firmly(head, call, turn.until));
+        }
+        self.viewer.freshness.heard_since = now;
+    }
+}
+
+impl Default for Claim {
+    fn default() -> Self {
+        Self { id: TurnId::random(), heads: BTreeSet::new(), standing: Standing::Waiting }
+    }
+}
+
+impl Claim {
+    fn commit(&self, state: &State, action: impl Fn() -> Action, deadline: Instant) -> Commit {
+        let step = |&head| {
+            let key = state.ledger.key(head).clone();
+            Step { key, check: Check::Any, action: action(), turn: Some(self.id) }
+        };
+        Commit::new(self.heads.iter().map(step), deadline)
+    }
+}
