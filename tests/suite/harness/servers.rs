@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use cas_tests::{Server, Setup};
-use redis::{AsyncTypedCommands, Client, ClientTlsConfig, TlsCertificates};
+use redis::{AsyncTypedCommands, Client};
 use tokio::time::timeout;
 
 use super::open;
@@ -46,11 +46,20 @@ async fn a_replica_follows_through_password_and_tls() {
     let primary = Server::launch(&Setup::new().password("secret").tls()).await;
     primary.run(&["SET", "key", "copied"]).await;
     let replica = primary.start_replica().await;
+    assert!(!replica.is_primary().await);
+    assert_eq!(replica.query::<String>(&["GET", "key"]).await, "copied");
+}
 
-    let pem = replica.certificates().unwrap().clone();
+#[cfg(feature = "tls")]
+#[tokio::test]
+async fn a_tls_server_accepts_the_generated_certificates() {
+    use redis::{ClientTlsConfig, TlsCertificates};
+
+    let server = Server::launch(&Setup::new().tls()).await;
+    let pem = server.certificates().unwrap().clone();
     let identity = ClientTlsConfig { client_cert: pem.client_cert, client_key: pem.client_key };
     let tls = TlsCertificates { client_tls: Some(identity), root_cert: Some(pem.ca) };
-    let client = Client::build_with_tls(replica.url(), tls).unwrap();
+    let client = Client::build_with_tls(server.url(), tls).unwrap();
     let mut connection = open(&client).await.unwrap();
-    assert_eq!(connection.get("key").await.unwrap().unwrap(), "copied");
+    assert_eq!(connection.ping().await.unwrap(), "PONG");
 }

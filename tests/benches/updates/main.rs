@@ -1,0 +1,80 @@
+//! Concurrent updates on a real server, by each of several contenders.
+//!
+//! ```text
+//! cargo bench                      the main workloads
+//! cargo bench -- all               every workload
+//! cargo bench -- hot spread        the workloads whose names contain one of these words
+//! cargo bench -- hot recipe ifeq   the same, for the contenders with these names
+//! ```
+//!
+//! `CAS_BENCH_ROUNDS` (3) and `CAS_BENCH_SECONDS` (1) set how often and how long each contender
+//! runs each workload. The report goes to standard output, as Markdown.
+
+mod account;
+mod contender;
+mod measure;
+mod options;
+mod peers;
+mod report;
+mod schedule;
+mod site;
+mod workload;
+
+use anyhow::{Context, Result};
+use tokio::runtime::Builder;
+
+use crate::contender::{Entry, Role};
+use crate::measure::Trial;
+use crate::options::Options;
+use crate::peers::{IfEq, Lock, Lua, Recipe, Watch};
+use crate::report::Row;
+use crate::schedule::Schedule;
+use crate::site::Site;
+use crate::workload::{Operation, Workload};
+
+fn contenders() -> Vec<Entry> {
+    let one_key = |trial: &Trial| trial.workload.operation != Operation::Transfer;
+    vec![
+        Entry::new("recipe", Role::Peer, Recipe::connect).only_if(one_key),
+        Entry::new("ifeq", Role::Peer, IfEq::connect)
+            .only_if(move |trial| one_key(trial) && trial.site.has_ifeq),
+        Entry::new("watch", Role::Peer, Watch::connect),
+        Entry::new("lock", Role::Peer, Lock::connect).only_if(one_key),
+        Entry::new("lua", Role::Unranked, Lua::connect),
+    ]
+}
+
+fn main() -> Result<()> {
+    // `cargo test --all-targets` runs this program too, but without the flag.
+    if !std::env::args().any(|arg| arg == "--bench") {
+        return Ok(());
+    }
+    let options = Options::from_env(contenders())?;
+    for (index, workload) in options.workloads.iter().enumerate() {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let site = runtime.block_on(Site::start(workload));
+        if index == 0 {
+            report::print_heading(&site, &options);
+        }
+        report::print_table(workload, &compare(workload, &site, &options)?);
+    }
+    Ok(())
+}
+
+/// Runs the contenders in turn, round after round, so that a slow spell of the machine falls on
+/// all of them.
+fn compare(workload: &Workload, site: &Site, options: &Options) -> Result<Vec<Row>> {
+    let schedule = Schedule::new(workload);
+    let trial = Trial { workload, site, schedule: &schedule, duration: options.duration };
+    let entrants = options.contenders.iter().filter(|entry| entry.takes_part(&trial));
+    let mut results: Vec<_> = entrants.map(|entry| (entry, Vec::new())).collect();
+
+    for round in 1..=options.rounds.get() {
+        eprintln!("{}: round {round} of {}", workload.name, options.rounds);
+        for (entry, figures) in &mut results {
+            let outcome = entry.run(&trial);
+            figures.push(outcome.with_context(|| format!("{} on {}", entry.name, workload.name))?);
+        }
+    }
+    Ok(results.iter().map(|(entry, figures)| Row::new(entry, figures)).collect())
+}

@@ -1,0 +1,22 @@
+//! The usual ways to update an entity safely with redis-rs, written by hand and tuned.
+//!
+//! None of them survives a lost reply or a failover, so they do less work than a library must.
+
+mod blob;
+mod ifeq;
+mod link;
+mod lock;
+mod lua;
+mod queue;
+mod recipe;
+mod watch;
+
+pub(crate) use self::ifeq::IfEq;
+pub(crate) use self::lock::Lock;
+pub(crate) use self::lua::Lua;
+pub(crate) use self::recipe::Recipe;
+pub(crate) use self::watch::Watch;
+
+fn key(id: u64) -> String {
+    format!("account:{id}")
+}

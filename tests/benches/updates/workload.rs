@@ -1,0 +1,127 @@
+//! The workloads, one to a line.
+
+use std::fmt;
+use std::time::Duration;
+
+use Keys::{Uniform, Zipf};
+use Operation::{Increment, Transfer};
+
+const HOT: Workload = Workload {
+    name: "hot-1",
+    operation: Operation::Update,
+    keys: Uniform(1),
+    tasks: 256,
+    stores: 1,
+    fields: 5,
+    padding: 0,
+    multi_thread: false,
+    route: Route::Direct,
+};
+const SKEWED: Workload = Workload { name: "skewed-1", keys: Zipf(10_000), ..HOT };
+const SPREAD: Workload = Workload { name: "spread", keys: Uniform(100_000), ..HOT };
+const SINGLE: Workload = Workload { name: "single", keys: Uniform(1_000), tasks: 1, ..HOT };
+
+const ONE_MS: Route = Route::Delayed(Duration::from_millis(1));
+
+/// What a plain `cargo bench` runs.
+pub(crate) const MAIN: &[Workload] = &[
+    HOT,
+    Workload { name: "hot-8", stores: 8, ..HOT },
+    SKEWED,
+    Workload { name: "skewed-8", stores: 8, ..SKEWED },
+    SPREAD,
+    SINGLE,
+];
+
+/// Run only when asked for.
+pub(crate) const VARIATIONS: &[Workload] = &[
+    Workload { name: "unmerged", tasks: 16, stores: 16, ..HOT },
+    Workload { name: "multi-thread", multi_thread: true, ..SKEWED },
+    Workload { name: "tasks-16", tasks: 16, ..SKEWED },
+    Workload { name: "tasks-10000", tasks: 10_000, ..SKEWED },
+    Workload { name: "size-10k", padding: 10 << 10, ..SKEWED },
+    Workload { name: "size-1m", padding: 1 << 20, keys: Uniform(100), tasks: 16, ..HOT },
+    Workload { name: "fields-200", fields: 200, ..SKEWED },
+    Workload { name: "cluster", route: Route::Cluster, ..SKEWED },
+    Workload { name: "rtt-1ms", route: ONE_MS, ..SKEWED },
+    Workload { name: "transfer-few", operation: Transfer, keys: Uniform(10), ..HOT },
+    Workload { name: "transfer-many", operation: Transfer, keys: Uniform(10_000), ..HOT },
+    Workload { name: "increment-one", operation: Increment, ..HOT },
+    Workload { name: "increment-many", operation: Increment, ..SPREAD },
+];
+
+#[derive(Clone, Copy)]
+pub(crate) struct Workload {
+    pub(crate) name: &'static str,
+    pub(crate) operation: Operation,
+    pub(crate) keys: Keys,
+    /// Each task makes one call after another. They are dealt evenly to the stores.
+    pub(crate) tasks: usize,
+    /// Each store has its own connections and shares nothing, like a process.
+    pub(crate) stores: usize,
+    /// Fields per entity. Those beyond the usual five hold integers.
+    pub(crate) fields: usize,
+    /// Bytes added to a field that no call changes.
+    pub(crate) padding: usize,
+    /// Off by default, because redis-rs packs more requests into each write on a current-thread
+    /// runtime, which shows the peers at their best.
+    pub(crate) multi_thread: bool,
+    pub(crate) route: Route,
+}
+
+/// Which method of [`Contender`](crate::contender::Contender) is timed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Operation {
+    Update,
+    Increment,
+    Transfer,
+}
+
+/// How many entities there are, and how calls choose among them.
+#[derive(Clone, Copy)]
+pub(crate) enum Keys {
+    Uniform(u32),
+    /// With an exponent of [`Self::SKEW`].
+    Zipf(u32),
+}
+
+impl Keys {
+    pub(crate) const SKEW: f64 = 0.99;
+
+    pub(crate) fn count(self) -> u32 {
+        let (Uniform(count) | Zipf(count)) = self;
+        count
+    }
+}
+
+/// What lies between a store and the data.
+#[derive(Clone, Copy)]
+pub(crate) enum Route {
+    Direct,
+    /// A proxy that adds this much to every round trip.
+    Delayed(Duration),
+    Cluster,
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} on ", self.operation)?;
+        match self.keys {
+            Uniform(1) => write!(f, "one key")?,
+            Uniform(count) => write!(f, "{count} keys (uniform)")?,
+            Zipf(count) => write!(f, "{count} keys (Zipf {})", Keys::SKEW)?,
+        }
+        write!(f, ". Tasks: {}. Stores: {}. Fields: {}.", self.tasks, self.stores, self.fields)?;
+        if self.padding > 0 {
+            write!(f, " Entity size: {} KiB.", self.padding >> 10)?;
+        }
+        if self.multi_thread {
+            write!(f, " Multi-thread runtime.")?;
+        }
+        match self.route {
+            Route::Direct => Ok(()),
+            Route::Delayed(latency) => write!(f, " Added round-trip time: {latency:?}."),
+            Route::Cluster => write!(f, " Cluster of three primaries."),
+        }
+    }
+}
