@@ -19,7 +19,7 @@ use crate::{Error, ErrorKind, Key, Result, Settings, codec};
 /// # use cas_core::{Change, MemoryStore, Outbox, Repository, Versioned};
 /// # #[derive(Versioned, Clone)]
 /// # struct Stock { id: u64, left: u32 }
-/// const ORDERS: Outbox<String> = Outbox::new("orders");
+/// static ORDERS: Outbox<String> = Outbox::new("orders");
 ///
 /// # #[tokio::main] async fn main() -> cas_core::Result<()> {
 /// # let store = MemoryStore::new();

@@ -143,13 +143,12 @@ impl Data {
         self.expiries.extend(expires.map(|at| (at, key.clone())));
     }
 
-    pub fn take_stream(&mut self, key: &Key) -> Vec<Vec<u8>> {
-        self.streams.remove(key).unwrap_or_default()
+    pub fn stream(&self, key: &Key) -> &[Vec<u8>] {
+        self.streams.get(key).map_or(&[], Vec::as_slice)
     }
 
-    /// Puts `bodies` back, before whatever was appended since they were taken.
-    pub fn restore_stream(&mut self, key: Key, bodies: Vec<Vec<u8>>) {
-        self.streams.entry(key).or_default().splice(..0, bodies);
+    pub fn remove_stream(&mut self, key: &Key) {
+        self.streams.remove(key);
     }
 }
 

@@ -1,5 +1,7 @@
 mod backend;
 mod data;
+#[cfg(feature = "conformance")]
+mod fixture;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -94,9 +96,9 @@ impl MemoryStore {
         outbox: &Outbox<M>,
     ) -> Result<Vec<M>> {
         let key = self.outbox_key(outbox);
-        let bodies = self.data.lock().take_stream(&key);
-        let messages = bodies.iter().map(|body| outbox.decode(body)).collect::<Result<_>>();
-        messages.inspect_err(|_| self.data.lock().restore_stream(key, bodies.clone()))
+        let mut data = self.data.lock();
+        let messages = data.stream(&key).iter().map(|body| outbox.decode(body));
+        messages.collect::<Result<_>>().inspect(|_| data.remove_stream(&key))
     }
 }
 

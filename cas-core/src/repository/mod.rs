@@ -54,7 +54,8 @@ use shorthand::{each, modify_present, overwrite, update_present_async, written};
 ///
 /// `Arc<dyn Repository<T>>` and `Box<dyn Repository<T>>` have every method. A bare
 /// `&dyn Repository<T>` lacks the generic ones, which are marked `where Self: Sized`. A decorator
-/// implements the required methods, and the provided ones go through those.
+/// implements the required methods, and the provided ones go through those. It must spell ids as
+/// `&T::Id<'_>`, even for one known `T`, or `async_trait` gives its methods other lifetimes.
 #[async_trait]
 pub trait Repository<T: Versioned>: Send + Sync {
     /// The entity, if it exists.

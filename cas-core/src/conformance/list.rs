@@ -1,0 +1,226 @@
+//! The table of contents of the suite. A case that is missing here is reported as dead code.
+
+use super::{Case, cases};
+
+/// Invokes `$callback` with `$arguments`, followed by each group and its cases.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __conformance_cases {
+    ([$($callback:tt)*] $($arguments:tt)*) => { $($callback)*! { $($arguments)*
+        adoption {
+            an_unversioned_hash_has_a_version_that_follows_its_content
+            only_one_of_two_stores_adopts
+            an_edit_during_adoption_is_not_lost
+            a_hash_deleted_during_adoption_stays_deleted
+            a_hash_that_appears_during_a_create_is_kept
+            ordinary_spellings_read_and_are_left_as_they_are
+            a_counter_is_the_version_number_and_every_write_raises_it
+            a_write_that_moves_only_the_counter_is_not_lost
+        }
+        awaiting {
+            a_waiting_closure_holds_up_nobody_and_runs_again
+            a_closure_sees_only_committed_states
+            a_refusal_writes_nothing
+            a_delete_during_the_closure_is_not_undone
+            racing_closures_lose_no_update
+        }
+        bad_input {
+            a_changed_id_fails_only_its_caller
+            a_panic_stays_with_its_caller
+            an_unstorable_value_fails_only_its_caller
+            nesting_within_the_limit_reads_back
+            an_oversized_entity_fails_only_its_caller
+            an_entity_over_the_size_limit_can_shrink
+            calls_beyond_the_waiting_limit_are_refused_at_once
+            an_id_that_makes_no_key_is_refused
+            two_types_cannot_fall_to_one_prefix
+        }
+        bulk {
+            results_come_in_the_order_of_their_items
+            each_item_fails_by_itself
+            an_id_that_is_given_twice_is_handled_twice
+        }
+        calls {
+            create_stores_version_one_and_refuses_a_duplicate
+            an_absent_entity_runs_no_closure
+            each_change_adds_one_to_the_version_number
+            a_no_op_keeps_the_version
+            a_refusal_reaches_its_caller_and_writes_nothing
+            apply_keeps_writes_or_deletes
+            compare_and_swap_needs_the_current_version
+            delete_says_whether_the_entity_existed
+            delete_if_needs_the_current_version
+            fields_are_text_and_none_is_no_field
+            any_id_and_any_bytes_read_back_equal
+            namespaces_share_nothing
+        }
+        cancellation {
+            a_call_that_is_never_polled_does_nothing
+            a_call_dropped_while_reading_writes_nothing
+            a_call_dropped_while_committing_is_applied_at_most_once
+            a_forgotten_call_holds_up_nobody
+            a_deadline_before_the_commit_is_a_timeout
+            a_deadline_during_the_commit_leaves_the_outcome_unknown
+            close_lets_a_commit_finish_and_refuses_new_calls
+        }
+        evolution {
+            neither_build_loses_the_fields_of_the_other
+            racing_builds_lose_no_update
+            members_of_packed_json_survive_a_build_without_them
+            an_upgrade_runs_on_read_and_is_stored_by_the_next_write
+            an_increment_upgrades_first
+            an_old_build_refuses_a_newer_schema
+        }
+        expiry {
+            every_way_to_create_sets_the_ttl_of_the_type
+            every_way_to_update_keeps_the_ttl
+            each_expiry_does_what_it_says_in_every_kind_of_write
+            a_change_overrides_the_expiry_of_its_repository
+            setting_the_expiry_keeps_the_version
+            a_write_that_is_not_made_sets_no_expiry
+            an_expiry_survives_the_updates_merged_with_it
+            an_expired_entity_is_gone_and_its_version_never_returns
+            an_impossible_expiry_is_refused_and_deletes_nothing
+            the_longest_expiry_is_kept_exactly
+        }
+        foreign {
+            an_edit_to_an_idle_key_is_seen_by_the_next_call
+            an_edit_to_a_key_that_is_never_idle_is_seen_soon
+            a_write_touches_only_the_fields_that_changed
+            unknown_fields_survive_every_kind_of_write
+            ten_thousand_unknown_fields_are_no_obstacle
+        }
+        handles {
+            a_trait_object_takes_a_number_as_id
+            a_trait_object_takes_a_string_as_id
+            a_trait_object_takes_a_tuple_as_id
+            a_decorator_of_apply_sees_the_writes_of_provided_methods
+        }
+        increments {
+            a_bound_can_be_reached_but_not_passed
+            adding_zero_keeps_the_version
+            sums_are_exact_and_overflow_is_refused
+            bounds_are_exact_beyond_doubles
+            an_absent_entity_is_created_only_on_request
+            racing_creators_share_one_entity
+            racing_takers_get_distinct_values_and_versions
+            an_increment_defeats_an_update_that_read_before_it
+            aliased_and_defaulted_fields_can_be_incremented
+            a_field_of_a_packed_entity_can_be_incremented
+            an_increment_adopts_an_unversioned_hash
+            a_field_that_holds_no_integer_is_left_alone
+        }
+        locking {
+            contending_closures_each_run_once
+            a_lease_stops_writes_to_its_entity_and_nothing_else
+            writers_that_meet_a_lease_go_after_its_holder
+            a_lease_is_renewed_while_the_closure_runs
+            a_lease_ends_however_its_call_does
+            a_stalled_holder_loses_its_lease_and_cannot_overwrite
+            a_former_holder_cannot_release_its_successor
+            a_lease_changes_neither_record_nor_version
+        }
+        merging {
+            merged_calls_get_a_version_each
+            an_intermediate_version_cannot_win_a_swap
+            calls_built_on_a_losing_commit_run_again
+            a_refusal_does_not_rest_on_an_uncommitted_change
+            no_answer_rests_on_an_uncommitted_delete
+            a_no_op_does_not_return_an_uncommitted_value
+            no_answer_rests_on_a_read_older_than_the_call
+            a_field_that_is_set_and_cleared_in_one_commit_is_gone
+            recreating_within_one_commit_replaces_the_record
+        }
+        outbox {
+            each_committed_change_appends_one_message_in_order
+            an_attempt_that_loses_appends_nothing
+            a_refused_change_appends_nothing
+            a_transaction_appends_the_messages_of_its_last_run
+            a_message_needs_no_write
+            a_key_that_is_no_stream_fails_only_its_publisher
+            a_message_that_cannot_be_sent_stops_its_change
+        }
+        races {
+            racing_stores_lose_no_update
+            racing_buyers_take_exactly_the_stock
+            a_loser_runs_again_and_returns_its_last_run
+            only_one_of_two_creates_wins
+            only_one_of_two_deletes_finds_the_entity
+            a_conditional_delete_spares_a_later_write
+            an_update_does_not_revive_a_deleted_entity
+            an_update_does_not_revive_an_expired_entity
+            a_recreated_entity_defeats_a_stale_commit
+            a_store_never_answers_from_what_it_wrote_earlier
+            the_attempt_limit_ends_a_losing_call
+        }
+        scan {
+            every_entity_is_found_across_pages_and_shards
+            an_entity_comes_with_its_version_and_its_escaped_id
+            glob_characters_in_a_prefix_match_only_themselves
+            keys_that_only_begin_alike_are_left_out
+            helper_keys_are_left_out
+            a_bad_record_does_not_end_the_scan
+        }
+        serializability {
+            write_skew_is_impossible
+            an_entity_read_as_absent_is_checked
+            a_conflict_on_the_last_entity_writes_none
+            a_result_comes_from_a_consistent_view
+            a_transfer_on_the_same_store_is_noticed_too
+            a_refusal_comes_from_a_consistent_view
+            a_refusal_does_not_rest_on_an_uncommitted_transaction
+            opposite_orders_do_not_deadlock
+            every_audit_among_transfers_finds_the_total
+            transactions_compose_with_every_other_update
+        }
+        stats {
+            only_calls_that_write_count_as_updates
+            a_lost_attempt_is_a_conflict_and_a_retry
+            concurrent_calls_share_commits_and_do_not_conflict
+            the_store_counts_every_type_and_transactions
+        }
+        transactions {
+            mixed_types_commit_together
+            reads_see_earlier_writes_that_nobody_else_sees
+            an_error_undoes_every_write
+            a_failed_method_has_no_effect
+            recreating_an_entity_replaces_its_record
+            the_stated_number_of_entities_fits_and_no_more
+            a_leaked_handle_can_do_nothing_and_holds_up_nobody
+            keys_must_share_a_slot
+        }
+        turns {
+            a_losing_update_holds_other_stores_back
+            a_losing_async_closure_holds_other_stores_back
+            a_losing_transaction_holds_other_stores_back
+            a_slow_closure_finishes_among_writers_of_its_own_store
+            a_slow_closure_finishes_among_writers_of_another_store
+            a_blocking_closure_finishes_among_writers_of_its_own_store
+            a_slow_transaction_finishes_among_writers_of_its_own_store
+        }
+        unreadable {
+            the_error_names_key_and_field_but_not_the_value
+            it_can_be_inspected_and_replaced
+            it_can_be_replaced_at_its_inspected_version
+            it_can_be_deleted
+            a_garbled_version_is_an_error_until_it_is_replaced
+            a_key_of_another_type_harms_no_other_in_its_batch
+            a_key_that_changes_type_before_the_commit_is_left_alone
+        }
+    }};
+}
+
+macro_rules! table {
+    ($($group:ident { $($case:ident)* })*) => {
+        [$($(Case {
+            name: concat!(stringify!($group), "::", stringify!($case)),
+            body: |scene| Box::pin(cases::$group::$case(scene)),
+        },)*)*]
+    };
+}
+
+/// Inline, so that only a crate that runs the cases pays for generating their code.
+#[inline]
+pub(super) fn cases() -> impl Iterator<Item = Case> {
+    __conformance_cases!([table]).into_iter()
+}

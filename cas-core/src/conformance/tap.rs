@@ -1,0 +1,147 @@
+//! Stops a store's requests at a chosen point, so that a case can force a race on any backend.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::{Either, select};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::store::{Commit, Outcome, Page, Store};
+use crate::{Key, Record, Result, StoreHandle};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Point {
+    /// A commit that writes is about to be sent.
+    BeforeWrite,
+    /// A read has been answered, and the engine is about to learn the answer.
+    AfterRead,
+}
+
+/// A request that waits until this is dropped.
+type Stop = oneshot::Sender<()>;
+
+type Trap = (Point, mpsc::UnboundedSender<Stop>);
+
+/// The backend of another handle, with a place to stop its requests.
+#[derive(Clone)]
+pub struct Tap {
+    inner: StoreHandle,
+    trap: Arc<Mutex<Option<Trap>>>,
+}
+
+/// A call that nobody polls, and whose request is stopped.
+pub struct Stalled<F> {
+    call: Pin<Box<F>>,
+    _stop: Stop,
+}
+
+impl<F> Stalled<F> {
+    /// Lets the request go on, and gives back the call.
+    pub fn resume(self) -> Pin<Box<F>> {
+        self.call
+    }
+}
+
+impl Tap {
+    pub fn new(inner: StoreHandle) -> Self {
+        Self { inner, trap: Arc::default() }
+    }
+
+    /// Runs `call` until a request reaches `point`. Later requests pass.
+    pub async fn stall<F: Future>(&self, point: Point, call: F) -> Stalled<F> {
+        let mut stops = self.stop_at(point);
+        match select(Box::pin(call), pin!(stops.recv())).await {
+            Either::Right((Some(stop), call)) => Stalled { call, _stop: stop },
+            _ => panic!("the call ended before it could be stalled"),
+        }
+    }
+
+    /// Runs `call` to its end while requests stop at `point`, and says whether any did.
+    pub async fn stop_throughout<T>(
+        &self,
+        point: Point,
+        call: impl Future<Output = T>,
+    ) -> (bool, T) {
+        let mut stops = self.stop_at(point);
+        let output = call.await;
+        (stops.try_recv().is_ok(), output)
+    }
+
+    /// Runs `call`, and `interfere` just before each of its writes.
+    pub async fn before_each_write<T, F: Future>(
+        &self,
+        mut interfere: impl FnMut() -> F,
+        call: impl Future<Output = T>,
+    ) -> T {
+        let mut stops = self.stop_at(Point::BeforeWrite);
+        let mut call = pin!(call);
+        loop {
+            match select(&mut call, pin!(stops.recv())).await {
+                Either::Left((output, _)) => return output,
+                Either::Right((_stop, _)) => drop(interfere().await),
+            }
+        }
+    }
+
+    /// Requests stop at `point` for as long as the receiver lives.
+    fn stop_at(&self, point: Point) -> mpsc::UnboundedReceiver<Stop> {
+        let (sender, stops) = mpsc::unbounded_channel();
+        *self.trap.lock() = Some((point, sender));
+        stops
+    }
+
+    async fn pass(&self, point: Point) {
+        let (stop, dropped) = oneshot::channel();
+        let trap = self.trap.lock().clone().filter(|(at, _)| *at == point);
+        if trap.is_some_and(|(_, stops)| stops.send(stop).is_ok()) {
+            let _ = dropped.await;
+        }
+    }
+
+    fn backend(&self) -> &dyn Store {
+        &*self.inner.engine.store
+    }
+}
+
+#[async_trait]
+impl Store for Tap {
+    async fn read(&self, keys: &[Key]) -> Vec<Result<Record>> {
+        let records = self.backend().read(keys).await;
+        self.pass(Point::AfterRead).await;
+        records
+    }
+
+    async fn commit(&self, commits: &[Commit], replicas: u32) -> Vec<Result<Outcome>> {
+        if commits.iter().any(Commit::writes) {
+            self.pass(Point::BeforeWrite).await;
+        }
+        self.backend().commit(commits, replicas).await
+    }
+
+    async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
+        self.backend().time_to_live(key).await
+    }
+
+    async fn scan(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
+        self.backend().scan(prefix, cursor).await
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.backend().ping().await
+    }
+
+    async fn close(&self) {
+        self.backend().close().await;
+    }
+
+    fn slot_of(&self, key: &Key) -> u16 {
+        self.backend().slot_of(key)
+    }
+
+    fn shard_of(&self, key: &Key) -> u16 {
+        self.backend().shard_of(key)
+    }
+}

@@ -1,0 +1,21 @@
+//! The conformance suite on `MemoryStore`.
+
+use cas_core::conformance::run;
+use cas_core::{MemoryStore, Settings};
+
+// With one thread and a paused clock, each case goes exactly the way that it was written to force.
+cas_core::conformance_tests!(
+    #[tokio::test(start_paused = true)]
+    MemoryStore::new()
+);
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn every_case_passes_on_several_threads() {
+    run(MemoryStore::new(), "").await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn every_case_passes_with_recent_records() {
+    let store = MemoryStore::with_settings(Settings::default().recent_records(1 << 20));
+    run(store.unwrap(), "").await;
+}
