@@ -1,4 +1,5 @@
 //! Every test that needs a real server. They share one binary so that they are linked once.
 
+mod conformance;
 mod examples;
 mod harness;
