@@ -47,11 +47,13 @@ local noted = call('GET', receipt)
 if not noted then
   -- A script cannot roll back, so a command that the user may not run must fail here and not halfway
   -- through a commit. DEL goes first because a full server allows it, and then allows the rest.
+  -- HSET goes last, so that a failure leaves no key behind.
   call('DEL', receipt)
-  call('HSET', receipt, 'a', '')
   call('PEXPIRE', receipt, ARGV[3])
   call('PERSIST', receipt)
   call('HKEYS', receipt)
+  call('HDEL', receipt, 'a')
+  call('HSET', receipt, 'a', '')
   call('HDEL', receipt, 'a')
   -- The stamp comes from the server, so that a late copy of a request cannot bring an old one back.
   local time = call('TIME')
@@ -301,6 +303,10 @@ end
 
 local packed = cmsgpack.pack(notes)
 local saved = redis.pcall('SET', receipt, ARGV[2] .. packed, 'PX', ARGV[3])
+-- A full server allows the SET after a write that it does allow.
+if saved.err and redis.pcall('PEXPIRE', receipt, ARGV[3]) == 1 then
+  saved = redis.pcall('SET', receipt, ARGV[2] .. packed, 'PX', ARGV[3])
+end
 -- An error reply must mean that nothing was written.
 if saved.err and not any_written then return saved end
 return answer(notes, packed)
