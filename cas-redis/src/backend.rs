@@ -38,7 +38,7 @@ impl Store for Backend {
     }
 
     async fn close(&self) {
-        self.topology.nodes().iter().for_each(|node| node.disconnect());
+        self.topology.close().await;
     }
 
     fn slot_of(&self, key: &Key) -> u16 {

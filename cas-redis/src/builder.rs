@@ -2,6 +2,7 @@ use std::fmt;
 use std::time::Duration;
 
 use cas_core::{Error, ErrorKind, Result, Settings, StoreHandle};
+use futures_util::future::BoxFuture;
 
 use crate::RedisStore;
 use crate::backend::Backend;
@@ -116,7 +117,9 @@ impl Builder {
             let message = "a timeout must be between 1 ms and 1 hour";
             return Err(Error::new(ErrorKind::Configuration, message));
         }
-        let topology = Topology::discover(&self.targets, &self.access).await?;
+        // The clients' futures nest so deeply that a caller's would pass the compiler's limit.
+        let discovery: BoxFuture<'_, _> = Box::pin(Topology::discover(&self.targets, &self.access));
+        let topology = discovery.await?;
         let committer =
             Committer::new(self.protocol, self.settings.helper_prefix(), self.replication_timeout);
         StoreHandle::new(Backend { topology, committer }, self.settings).map(RedisStore)

@@ -1,7 +1,7 @@
 //! What the server's and the client library's errors mean for a call.
 
 use cas_core::{Error, ErrorKind, Key};
-use redis::{RedisError, ServerError};
+use redis::{RedisError, ServerError, Value};
 
 /// An error reply, or the text of one that a script caught.
 #[derive(Clone, Debug)]
@@ -48,6 +48,7 @@ const SIGNS: &[(&str, Reason)] = &[
     ("WRONGTYPE", Reason::WrongType),
     ("NOAUTH", Reason::Credentials),
     ("WRONGPASS", Reason::Credentials),
+    ("Authentication required", Reason::Credentials),
     ("'eval'", Reason::ScriptingDenied),
     ("'evalsha'", Reason::ScriptingDenied),
     ("'EVAL'", Reason::ScriptingDenied),
@@ -79,6 +80,14 @@ impl Refusal {
         Self { reason, text: text.to_owned() }
     }
 
+    /// The refusal that `reply` is, if it is one.
+    pub fn of(reply: &Value) -> Option<Self> {
+        match reply {
+            Value::ServerError(error) => Some(error.into()),
+            _ => None,
+        }
+    }
+
     /// The error of a call on `key` that is known to have written nothing.
     pub fn at(&self, key: &Key) -> Error {
         let (kind, message) = self.describe();
@@ -104,7 +113,13 @@ impl Refusal {
                      feature and use `Builder::commit_with_watch`"
                 ),
             ),
-            Reason::KeyDenied | Reason::Denied | Reason::Unknown => {
+            Reason::KeyDenied => (
+                ErrorKind::Rejected,
+                format!(
+                    "the server denies this key, or the helper keys `[namespace:]_cas:*`: {text}"
+                ),
+            ),
+            Reason::Denied | Reason::Unknown => {
                 (ErrorKind::Rejected, format!("the server refused: {text}"))
             }
         }

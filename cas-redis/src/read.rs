@@ -21,8 +21,8 @@ pub(crate) async fn records(topology: &Arc<Topology>, keys: &[Key]) -> Vec<Resul
 
 /// The record in a reply to `HGETALL`.
 pub(crate) fn record_from(key: &Key, reply: Value) -> Result<Record> {
-    if let Value::ServerError(error) = &reply {
-        return Err(Refusal::from(error).at(key));
+    if let Some(refusal) = Refusal::of(&reply) {
+        return Err(refusal.at(key));
     }
     let pairs = reply.into_map_iter().map_err(|_| garbled(key, ErrorKind::Rejected))?;
     let mut well_formed = true;
@@ -46,8 +46,8 @@ pub(crate) async fn time_to_live(topology: &Arc<Topology>, key: &Key) -> Result<
 
 /// Runs `command` on each key, in one pipeline for each node.
 async fn ask_each(topology: &Arc<Topology>, command: &str, keys: &[Key]) -> Vec<Result<Value>> {
-    let mut groups = topology.by_node(keys.iter().map(|key| topology.slot_of(key)));
-    if let [(node, _)] = &mut groups[..] {
+    let groups = topology.by_node(keys.iter().map(|key| topology.slot_of(key)));
+    if let [(node, _)] = &groups[..] {
         return ask_node(topology, node, command, keys.iter()).await;
     }
     let asked = groups.iter().map(async |(node, places)| {
@@ -81,11 +81,10 @@ async fn ask_node<'k>(
     };
     let mut results = Vec::with_capacity(replies.len());
     for (key, reply) in keys.zip(replies) {
-        let Value::ServerError(error) = &reply else {
+        let Some(refusal) = Refusal::of(&reply) else {
             results.push(Ok(reply));
             continue;
         };
-        let refusal = Refusal::from(error);
         topology.heed(node, &refusal);
         results.push(match refusal.reason {
             Reason::Ask => Box::pin(topology.follow(key, &command_for(key))).await,
@@ -136,7 +135,12 @@ fn pattern_for(prefix: &str) -> String {
 
 pub(crate) async fn ping(topology: &Arc<Topology>) -> Result<()> {
     let (nodes, ping) = (topology.nodes(), redis::pipe().cmd("PING").clone());
-    let pings: Vec<_> = nodes.iter().map(|node| ask_once(topology, node, &ping)).collect();
+    // A connection that closed while idle shows only when it is used, and is no sign of ill health.
+    let ping_node = async |node: &Arc<Node>| match ask_once(topology, node, &ping).await {
+        Err(_) => ask_once(topology, node, &ping).await,
+        pong => pong,
+    };
+    let pings: Vec<_> = nodes.iter().map(ping_node).collect();
     join_all(pings).await.into_iter().try_for_each(|pong| pong.map(drop))
 }
 

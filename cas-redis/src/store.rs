@@ -33,6 +33,9 @@ impl RedisStore {
 
     /// Options for connecting where, and as whom, the application's own client does. The store opens
     /// connections of its own.
+    ///
+    /// A Cluster client cannot take over another client's certificates, so for a Cluster give them to
+    /// the builder too.
     pub fn builder_from_client(client: redis::Client) -> Builder {
         Builder::new(Target::Client(Box::new(client)))
     }

@@ -6,14 +6,14 @@
 use std::mem;
 
 use cas_core::store::{Commit, Outcome};
-use cas_core::{Error, ErrorKind, Result};
+use cas_core::{Error, Result};
 use futures_util::future::join_all;
 use redis::{Pipeline, Value};
 use tokio::time::Instant;
 
 use super::receipt::{Receipt, Stamp, new_stamp};
 use super::script::{self, Reply};
-use super::{Batch, pause, replicated, unknown};
+use super::{Batch, is_increment, overdue, pause, replicated, unknown};
 use crate::failure::{Reason, Refusal, Undelivered};
 use crate::topology::Node;
 
@@ -40,15 +40,20 @@ struct Progress {
 impl Batch<'_> {
     pub(super) async fn deliver(&self) -> Vec<Result<Outcome>> {
         let slots: Vec<u16> = self.commits.iter().map(|c| self.topology.slot_of(c.key())).collect();
-        let mut places: Vec<usize> = (0..slots.len()).collect();
+        // One commit carries many callers' additions, and a short `WAIT` would tell those that were
+        // out of bounds, too, that they are committed. The retry loop keeps them apart.
+        let declined = |commit| self.replicas > 0 && is_increment(commit);
+        let outcomes: Vec<_> =
+            self.commits.iter().map(|c| declined(c).then_some(Ok(Outcome::Declined))).collect();
+        let mut places: Vec<_> = (0..slots.len()).filter(|&p| outcomes[p].is_none()).collect();
         places.sort_by_key(|&place| slots[place]);
         let by_slot = places.chunk_by(|&left, &right| slots[left] == slots[right]);
         let open = by_slot.map(|places| self.request(slots[places[0]], places.to_vec())).collect();
-        let mut progress = Progress { open, outcomes: vec![None; slots.len()] };
+        let mut progress = Progress { open, outcomes };
         for tries in 1.. {
             let now = Instant::now();
-            let overdue: Vec<_> = progress.open.extract_if(.., |r| r.deadline <= now).collect();
-            overdue.into_iter().for_each(|request| self.give_up(request, &mut progress));
+            let late: Vec<_> = progress.open.extract_if(.., |r| r.deadline <= now).collect();
+            late.into_iter().for_each(|request| self.give_up(request, &mut progress));
             self.round(&mut progress).await;
             match progress.open.iter().map(|request| request.deadline).min() {
                 Some(deadline) => pause(tries, deadline).await,
@@ -213,8 +218,7 @@ impl Batch<'_> {
     /// Retires the receipt of a request in doubt, since a copy of it may still arrive.
     fn give_up(&self, request: Request, progress: &mut Progress) {
         if !request.in_doubt {
-            let late = |c: &Commit| Error::at(c.key(), ErrorKind::Timeout, "the deadline passed");
-            return self.fail(request, late, progress);
+            return self.fail(request, overdue, progress);
         }
         let cause = request.setback.as_ref().map_or("the reply was lost", Error::message);
         for &place in &request.places {

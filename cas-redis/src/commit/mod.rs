@@ -14,7 +14,7 @@ mod watch;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cas_core::store::{Commit, Outcome};
+use cas_core::store::{Action, Commit, Outcome};
 use cas_core::{Error, ErrorKind, Result};
 use redis::{Pipeline, Value};
 use tokio::time::{Instant, sleep_until};
@@ -108,11 +108,15 @@ fn replicated(
     shortfall: Option<&str>,
 ) -> Result<Outcome> {
     match (outcome, shortfall) {
-        (Ok(Outcome::Committed | Outcome::Added { .. }), Some(shortfall)) if commit.writes() => {
+        (Ok(Outcome::Committed), Some(shortfall)) if commit.writes() => {
             Err(Error::at(commit.key(), ErrorKind::NotReplicated, shortfall))
         }
         (outcome, _) => outcome,
     }
+}
+
+fn is_increment(commit: &Commit) -> bool {
+    commit.steps().iter().any(|step| matches!(step.action, Action::Add(_)))
 }
 
 /// The error of a commit that may have been applied.
@@ -123,6 +127,11 @@ fn unknown(commit: &Commit, cause: &str) -> Error {
 /// The error of a commit that is known not to have been applied, and can be tried afresh.
 fn not_applied(commit: &Commit) -> Error {
     Error::at(commit.key(), ErrorKind::Unavailable, "the commit did not get through to the server")
+}
+
+/// The error of a commit that was not applied by its deadline.
+fn overdue(commit: &Commit) -> Error {
+    Error::at(commit.key(), ErrorKind::Timeout, "the deadline passed")
 }
 
 /// Pauses before the next try of a request: not at all at first, and in the end for up to 128 ms.

@@ -45,6 +45,19 @@ impl Access {
             .get_or_insert(redis::TlsCertificates { client_tls: None, root_cert: None })
     }
 
+    /// Gets ready to connect to `info`, and gives the certificates to use instead of the defaults.
+    #[cfg(feature = "tls")]
+    fn prepare_tls(&self, info: &ConnectionInfo) -> Result<Option<&redis::TlsCertificates>> {
+        if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
+            // rustls panics if the program has several providers compiled in and has chosen none.
+            // This fails only if it has chosen, and its choice then stands.
+            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        } else if self.certificates.is_some() {
+            return Err(bad_url("certificates need `rediss://` or `rediss+sentinel://`"));
+        }
+        Ok(self.certificates.as_ref())
+    }
+
     pub(super) fn entry(&self, target: &Target) -> Result<Entry> {
         match target {
             Target::Client(client) => {
@@ -62,11 +75,8 @@ impl Access {
         let tcp = info.tcp_settings().clone().set_nodelay(true);
         let info = info.set_tcp_settings(tcp);
         #[cfg(feature = "tls")]
-        {
-            choose_crypto_provider(&info);
-            if let Some(certificates) = &self.certificates {
-                return Client::build_with_tls(info, certificates.clone()).map_err(misconfigured);
-            }
+        if let Some(certificates) = self.prepare_tls(&info)? {
+            return Client::build_with_tls(info, certificates.clone()).map_err(misconfigured);
         }
         Client::open(info).map_err(misconfigured)
     }
@@ -124,13 +134,10 @@ impl Access {
             builder = builder.set_client_to_redis_tls_mode(TlsMode::Secure);
         }
         #[cfg(feature = "tls")]
-        {
-            choose_crypto_provider(&primary);
-            if let Some(certificates) = &self.certificates {
-                builder = builder
-                    .set_client_to_redis_certificates(certificates.clone())
-                    .set_client_to_sentinel_certificates(certificates.clone());
-            }
+        if let Some(certificates) = self.prepare_tls(&primary)? {
+            builder = builder
+                .set_client_to_redis_certificates(certificates.clone())
+                .set_client_to_sentinel_certificates(certificates.clone());
         }
         builder.build().map(Entry::Sentinels).map_err(misconfigured)
     }
@@ -154,13 +161,4 @@ fn bad_url(problem: &str) -> Error {
 
 fn misconfigured(error: RedisError) -> Error {
     Error::new(ErrorKind::Configuration, error.to_string())
-}
-
-/// rustls panics if the program has several providers compiled in and has chosen none.
-#[cfg(feature = "tls")]
-fn choose_crypto_provider(info: &ConnectionInfo) {
-    if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
-        // This fails only if the application has chosen already, and its choice then stands.
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    }
 }

@@ -4,9 +4,11 @@
 //! Batches go to each primary directly, because it would resend a whole pipeline unannounced for one
 //! command's sake, and has no private connections for `WAIT` and `WATCH`.
 
+use std::io;
 use std::ops::RangeInclusive;
 
 use cas_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
 use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::{RoutingInfo, SingleNodeRoutingInfo};
 use redis::{Client, Cmd, ConnectionAddr, ConnectionInfo, RedisResult, Value};
@@ -17,7 +19,8 @@ use crate::failure::cannot_connect;
 const PLACE: &str = "the Cluster";
 
 pub(super) struct Cluster {
-    connection: ClusterConnection,
+    /// `None` once closed.
+    connection: Mutex<Option<ClusterConnection>>,
     /// The credentials and TLS settings of every node.
     seed: ConnectionInfo,
 }
@@ -26,15 +29,17 @@ impl Cluster {
     pub async fn connect(seed: &Client, access: &Access) -> Result<Self> {
         let seed = seed.get_connection_info().clone();
         let connection = access.cluster_client(&seed)?.get_async_connection().await;
-        Ok(Self { connection: connection.map_err(|error| cannot_connect(PLACE, &error))?, seed })
+        let connection = connection.map_err(|error| cannot_connect(PLACE, &error))?;
+        Ok(Self { connection: Mutex::new(Some(connection)), seed })
     }
 
     /// Each range of slots, in order, with a client for its primary.
     pub async fn primaries(&self) -> Result<Vec<(RangeInclusive<u16>, Client)>> {
         let any_node = RoutingInfo::SingleNode(SingleNodeRoutingInfo::Random);
         let command = redis::cmd("CLUSTER").arg("SLOTS").take();
-        let reply = self.connection.clone().route_command(command, any_node).await;
+        let reply = async { self.connection()?.route_command(command, any_node).await };
         let mut primaries = reply
+            .await
             .and_then(Value::extract_error)
             .and_then(|reply| Ok(redis::from_redis_value::<Vec<Vec<Value>>>(reply)?))
             .map_err(|error| cannot_connect(PLACE, &error))?
@@ -71,6 +76,14 @@ impl Cluster {
 
     /// Runs a command that is safe to repeat, wherever the Cluster sends it.
     pub async fn follow(&self, command: &Cmd) -> RedisResult<Value> {
-        command.query_async(&mut self.connection.clone()).await
+        command.query_async(&mut self.connection()?).await
+    }
+
+    pub fn close(&self) {
+        self.connection.lock().take();
+    }
+
+    fn connection(&self) -> io::Result<ClusterConnection> {
+        self.connection.lock().clone().ok_or_else(|| io::ErrorKind::NotConnected.into())
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod node;
+mod sentinels;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -11,17 +12,19 @@ use std::time::Duration;
 
 use cas_core::{Error, ErrorKind, Key, Result};
 use parking_lot::{Mutex, RwLock};
-use redis::sentinel::SentinelClient;
 use redis::{Client, Cmd, Pipeline, Value};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::builder::Target;
-use crate::failure::{Reason, Refusal, Undelivered, cannot_connect};
+use crate::failure::{Reason, Refusal, Undelivered};
 use crate::slot::{SLOTS, slot_of};
 pub(crate) use access::Access;
 use access::Entry;
 use cluster::Cluster;
-pub(crate) use node::{Link, Node};
+#[cfg(feature = "watch")]
+pub(crate) use node::Link;
+pub(crate) use node::Node;
+use sentinels::Sentinels;
 
 /// The least time between two refreshes.
 const REFRESH_PAUSE: Duration = Duration::from_millis(25);
@@ -40,7 +43,7 @@ pub(crate) struct Topology {
 /// Who knows where the primaries are.
 enum Source {
     Fixed,
-    Sentinels(Box<tokio::sync::Mutex<SentinelClient>>),
+    Sentinels(Box<Sentinels>),
     Cluster(Box<Cluster>),
 }
 
@@ -71,7 +74,7 @@ impl Topology {
     async fn enter(entry: Entry, access: &Access) -> Result<Self> {
         let mut map = Map::default();
         let source = match entry {
-            Entry::Sentinels(sentinels) => Source::Sentinels(Box::new(sentinels.into())),
+            Entry::Sentinels(client) => Source::Sentinels(Box::new(Sentinels::new(client))),
             Entry::Server(client) => {
                 let node = Node::new(client.clone(), access.timeout);
                 if is_in_cluster(&node).await? {
@@ -190,20 +193,21 @@ impl Topology {
         });
     }
 
+    pub async fn close(&self) {
+        match &self.source {
+            Source::Fixed => {}
+            Source::Sentinels(sentinels) => sentinels.close().await,
+            Source::Cluster(cluster) => cluster.close(),
+        }
+        self.nodes().iter().for_each(|node| node.disconnect());
+    }
+
     async fn refresh(&self) -> Result<()> {
         *self.refreshed.lock() = Instant::now();
         let primaries = match &self.source {
             Source::Fixed => return Ok(()),
             Source::Cluster(cluster) => cluster.primaries().await?,
-            Source::Sentinels(sentinels) => {
-                let place = "the primary through its sentinels";
-                let asked = timeout(8 * self.timeout, async {
-                    sentinels.lock().await.async_get_client().await
-                });
-                let primary =
-                    asked.await.unwrap_or_else(|elapsed| Err(std::io::Error::from(elapsed).into()));
-                vec![(0..=0, primary.map_err(|error| cannot_connect(place, &error))?)]
-            }
+            Source::Sentinels(sentinels) => vec![(0..=0, sentinels.primary().await?)],
         };
         let map = self.map_of(primaries);
         *self.map.write() = map;
