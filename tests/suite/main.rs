@@ -3,3 +3,4 @@
 mod conformance;
 mod examples;
 mod harness;
+mod redis_store;

@@ -1,0 +1,138 @@
+//! The ways to reach one server, and what is said when it cannot be reached.
+
+use std::time::Duration;
+
+use cas_core::{ErrorKind, Repository};
+use cas_redis::{Builder, RedisStore};
+use cas_tests::{Server, Setup};
+
+use super::rig::*;
+
+in_both_modes!(every_kind_of_url_leads_to_its_database);
+
+const PASSWORD: &str = "hunter2";
+
+async fn guarded_server() -> Server {
+    Server::launch(&Setup::new().password(PASSWORD)).await
+}
+
+/// Checks the error, and that neither it nor the builder shows a password.
+async fn cannot_connect(builder: Builder, kind: ErrorKind, mentions: &[&str]) {
+    let shown = format!("{builder:?}");
+    let error = fails(builder.connect().await, kind, mentions);
+    assert!(!format!("{shown} {error} {error:?}").contains("hunter"), "{shown} {error:?}");
+}
+
+async fn every_kind_of_url_leads_to_its_database(mode: Mode) {
+    let server = guarded_server().await;
+    server.run(&["ACL", "SETUSER", "app", "on", ">p@ss/word", "~*", "+@all"]).await;
+    let (address, socket) = (server.address(), server.socket_path().display().to_string());
+    let urls = [
+        format!("redis://:{PASSWORD}@{address}"),
+        format!("redis://app:p%40ss%2Fword@{address}/1"),
+        format!("redis://:{PASSWORD}@{address}/2?protocol=resp3"),
+        format!("unix://{socket}?db=3&pass={PASSWORD}"),
+        format!("redis+unix://{socket}?db=4&user=app&pass=p%40ss%2Fword&protocol=resp3"),
+    ];
+    for (database, url) in urls.iter().enumerate() {
+        let stores = [mode.connect(url).await, mode.connect(url).await];
+        assert!(!format!("{:?}", stores[0]).contains(PASSWORD));
+        open_accounts(&stores[0], [1, 2]).await;
+        // The first attempt loses, so that a conflict's reply is read too.
+        let (accounts, mut rival) = (stores[0].repository::<Account>(), Some(&stores[1]));
+        let contested = accounts.update_async(&1, |old| {
+            let rival = rival.take();
+            async move {
+                if let Some(rival) = rival {
+                    credit_all(rival, &[1, 2]).await?;
+                }
+                Ok::<_, cas_core::Error>(old.credited())
+            }
+        });
+        assert_eq!(contested.await.unwrap().value.balance, 2, "{url}");
+        assert!(server.info::<String>(&format!("db{database}")).await.is_some(), "{url}");
+    }
+}
+
+#[tokio::test]
+async fn a_store_connects_as_the_applications_own_client_does() {
+    let server = guarded_server().await;
+    let client = redis::Client::open(format!("{}/5", server.url())).unwrap();
+    let builder = RedisStore::builder_from_client(client.clone()).response_timeout(PATIENT);
+    open_accounts(&builder.connect().await.unwrap(), [1]).await;
+    let exists = redis::cmd("EXISTS").arg("account:1").query(&mut client.get_connection().unwrap());
+    assert_eq!(exists, Ok(true));
+}
+
+#[tokio::test]
+async fn a_bad_url_is_named_without_being_quoted() {
+    let server = Server::start().await;
+    let address = server.address();
+    for url in [
+        String::new(),
+        format!(":{PASSWORD}@{address}"),
+        format!("http://:{PASSWORD}@{address}"),
+        format!("redis://:{PASSWORD}@{address}0000"),
+        format!("redis://:{PASSWORD}@{address}/first"),
+        format!("redis://:{PASSWORD}/x@{address}"),
+        format!("redis://:{PASSWORD}@{address}?protocol=9"),
+        format!("redis+sentinel://:{PASSWORD}@{address}"),
+        format!("redis+sentinel://:{PASSWORD}@{address},/service"),
+        format!("redis+sentinel://:{PASSWORD}@{address}/service/first"),
+    ] {
+        cannot_connect(RedisStore::builder(&url), ErrorKind::Configuration, &["bad Redis URL"])
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn wrong_or_missing_credentials_are_named() {
+    let server = guarded_server().await;
+    let address = server.address().to_string();
+    for credentials in ["", ":hunter3@", "nobody:hunter2@"] {
+        for options in ["", "/1", "?protocol=resp3"] {
+            let builder = Mode::Script.builder(&format!("redis://{credentials}{address}{options}"));
+            cannot_connect(builder, ErrorKind::Configuration, &[&address, "password"]).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_database_that_does_not_exist_is_a_configuration_error() {
+    let server = guarded_server().await;
+    let builder = Mode::Script.builder(&format!("{}/99", server.url()));
+    cannot_connect(builder, ErrorKind::Configuration, &["database"]).await;
+}
+
+#[tokio::test]
+async fn an_unreachable_server_is_named() {
+    let server = guarded_server().await;
+    let address = server.address().to_string();
+    server.pause();
+    let builder = RedisStore::builder(&server.url()).response_timeout(BRIEF);
+    cannot_connect(builder, ErrorKind::Unavailable, &[&address, "in time"]).await;
+    server.kill();
+    let builder = Mode::Script.builder(&server.url());
+    cannot_connect(builder, ErrorKind::Unavailable, &[&address, "refused"]).await;
+}
+
+#[tokio::test]
+async fn a_timeout_of_zero_is_refused() {
+    let server = Server::start().await;
+    let builder = RedisStore::builder(&server.url()).response_timeout(Duration::ZERO);
+    cannot_connect(builder, ErrorKind::Configuration, &["timeout"]).await;
+}
+
+#[tokio::test]
+async fn denied_scripting_points_to_watch_mode() {
+    let open = Server::start().await;
+    let renamed = ["--rename-command", "EVAL", "x", "--rename-command", "EVALSHA", "y"];
+    let without_eval = Server::start_with(&renamed).await;
+    for url in [add_user(&open, "app", "~* +@all -@scripting").await, without_eval.url()] {
+        let accounts = Mode::Script.connect(&url).await.repository();
+        let denied = accounts.create(Account::empty(1)).await;
+        fails(denied, ErrorKind::Configuration, &["commit_with_watch", "nothing was written"]);
+        let watching = Mode::Watch.connect(&url).await;
+        open_accounts(&watching, [1]).await;
+    }
+}

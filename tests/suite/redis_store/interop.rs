@@ -1,0 +1,113 @@
+//! Real clients in other languages, on the same keys.
+
+use std::process::{Child, Command, Stdio};
+
+use cas_core::{Repo, Repository, Versioned};
+use cas_tests::{Server, eventually};
+use futures_util::future::try_join_all;
+
+use super::rig::*;
+
+in_both_modes!(
+    racing_redis_py_and_the_classic_script_loses_nothing,
+    hashes_from_redis_py_and_redis_cli_are_read_and_adopted,
+);
+
+fn python(program: &str, server: &Server) -> Command {
+    let mut python = Command::new(std::env::var_os("CAS_TEST_PYTHON").unwrap_or("python3".into()));
+    python.args(["-c", program, &server.url()]);
+    python
+}
+
+fn spawn(command: &mut Command) -> Child {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
+}
+
+/// Closes the program's input, and gives its output.
+fn finish(program: Child) -> String {
+    let output = program.wait_with_output().unwrap();
+    assert!(output.status.success(), "the client failed; `tests/run` installs it");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[derive(Versioned, Clone, Debug, PartialEq)]
+#[versioned(json, counter = "version")]
+struct Tally {
+    id: u64,
+    rust: u64,
+    python: u64,
+}
+
+/// Adds 1 to `rust`, and gives `python`.
+async fn add_one(tallies: &Repo<Tally>, id: u64) -> cas_core::Result<u64> {
+    let add = |old: Option<Tally>| {
+        let old = old.unwrap_or(Tally { id, rust: 0, python: 0 });
+        Tally { rust: old.rust + 1, ..old }
+    };
+    Ok(tallies.upsert_with(&id, add).await?.value.python)
+}
+
+async fn racing_redis_py_and_the_classic_script_loses_nothing(mode: Mode) {
+    let server = Server::start().await;
+    let tallies = mode.connect(&server.url()).await.repository::<Tally>();
+    // The library creates one key and Python the other.
+    add_one(&tallies, 1).await.unwrap();
+    let mut rival = spawn(python(include_str!("classic.py"), &server).args(["tally:1", "tally:2"]));
+    eventually("Python is under way", || {
+        assert!(rival.try_wait().unwrap().is_none(), "`tests/run` installs redis-py");
+        async { tallies.get(&2).await.unwrap().is_some() }
+    })
+    .await;
+    add_one(&tallies, 2).await.unwrap();
+
+    let (mut rust, mut seen) = (1, 0);
+    while rust < 100 || seen < 50 || tallies.stats().conflicts < 5 {
+        assert!(rival.try_wait().unwrap().is_none(), "Python failed");
+        seen = try_join_all([1, 2, 1, 2].map(|id| add_one(&tallies, id))).await.unwrap()[0];
+        rust += 2;
+    }
+    let python = finish(rival).trim().parse().unwrap();
+    for id in [1, 2] {
+        assert_eq!(tallies.get(&id).await.unwrap().unwrap().value, Tally { id, rust, python });
+        let counter = &hash(&server, &format!("tally:{id}")).await["version"];
+        assert_eq!(*counter, (rust + python).to_string());
+    }
+}
+
+async fn hashes_from_redis_py_and_redis_cli_are_read_and_adopted(mode: Mode) {
+    #[derive(Versioned, Clone, Debug, PartialEq)]
+    struct User {
+        id: u64,
+        name: String,
+        score: f64,
+        active: bool,
+        tags: Vec<String>,
+    }
+    const WRITE: &str = "
+import json, sys, redis
+redis.Redis.from_url(sys.argv[1]).hset('user:1', mapping={
+    'id': 1, 'name': 'Zo\\u00eb', 'score': 1.5, 'active': str(True), 'tags': json.dumps(['a', 'b']),
+    'other': 'kept'})";
+
+    let server = Server::start().await;
+    finish(spawn(&mut python(WRITE, &server)));
+    let write = r#"HSET user:2 id 2 name Zoë score 1.5 active 1 tags ["a","b"] other kept"#;
+    finish(spawn(Command::new("redis-cli").args(["-u", &server.url()]).args(write.split(' '))));
+
+    let users = mode.connect(&server.url()).await.repository::<User>();
+    for id in [1, 2] {
+        let tags = vec!["a".into(), "b".into()];
+        let expected = User { id, name: "Zoë".into(), score: 1.5, active: true, tags };
+        let found = users.get(&id).await.unwrap().unwrap();
+        assert_eq!((&found.value, found.version.number()), (&expected, 0));
+
+        let key = format!("user:{id}");
+        let mut fields = hash(&server, &key).await;
+        let changed = User { score: 2.5, ..expected };
+        let adopted = users.compare_and_swap(&found.version, changed).await.unwrap();
+        assert_eq!(adopted.version.number(), 1);
+        fields.insert("score".into(), "2.5".into());
+        fields.insert("_version".into(), adopted.version.to_string());
+        assert_eq!(hash(&server, &key).await, fields);
+    }
+}

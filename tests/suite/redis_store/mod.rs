@@ -1,0 +1,33 @@
+//! What is particular to the Redis store. The conformance suite tests what every store does.
+
+/// Makes two tests of each function, one for each [`Mode`](rig::Mode).
+macro_rules! in_both_modes {
+    ($($promise:ident),+ $(,)?) => {
+        in_both_modes!(@ script Script $($promise)+);
+        in_both_modes!(@ watch Watch $($promise)+);
+    };
+    (@ $module:ident $mode:ident $($promise:ident)+) => {
+        mod $module {$(
+            #[tokio::test]
+            async fn $promise() {
+                super::$promise(crate::redis_store::rig::Mode::$mode).await;
+            }
+        )+}
+    };
+}
+
+mod acl;
+mod cluster;
+mod connecting;
+mod format;
+mod interop;
+mod load;
+mod outages;
+mod receipts;
+mod refusals;
+mod replication;
+mod rig;
+mod sentinel;
+#[cfg(feature = "tls")]
+mod tls;
+mod turns;

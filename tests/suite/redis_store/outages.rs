@@ -1,0 +1,136 @@
+//! A server that forgets, restarts, falls silent or is gone, and a store that closes.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use cas_core::{ErrorKind, Repository};
+use cas_tests::{Fault, Server, Then, eventually};
+use futures_util::FutureExt;
+
+use super::load::Load;
+use super::rig::*;
+
+in_both_modes!(
+    restarts_under_load_lose_and_repeat_nothing,
+    a_silent_connection_is_replaced,
+    calls_return_by_their_deadline_from_a_black_hole,
+    calls_write_nothing_while_the_server_is_gone_and_recover_unaided,
+    abandoned_calls_cannot_pile_up_without_bound,
+    close_lets_a_commit_in_flight_finish,
+);
+
+/// So long that only a call's own deadline can end it.
+const NEVER: Duration = Duration::from_secs(3600);
+
+#[tokio::test]
+async fn script_flush_under_load_goes_unnoticed() {
+    let Rig { server, store, rival, .. } = &Rig::start(Mode::Script).await;
+    let load = Load::start(&[store.clone(), rival.clone()], &[3, 4]).await;
+    for _ in 0..10 {
+        server.run(&["SCRIPT", "FLUSH"]).await;
+        load.progress().await;
+    }
+    load.assert_exact().await;
+}
+
+async fn restarts_under_load_lose_and_repeat_nothing(mode: Mode) {
+    let server = Server::start_with(&["--appendonly", "yes", "--appendfsync", "always"]).await;
+    let stores = [mode.connect(&server.url()).await, mode.connect(&server.url()).await];
+    let load = Load::start(&stores, &[1, 2]).await;
+    for _ in 0..3 {
+        server.restart().await;
+        load.progress().await;
+    }
+    load.assert_exact().await;
+}
+
+async fn a_silent_connection_is_replaced(mode: Mode) {
+    let rig = Rig::with(mode, |builder| builder.response_timeout(Duration::from_secs(1))).await;
+    let trap = rig.proxy.once(commits_account_1, Fault::DropReply(Then::Silence));
+    assert_eq!(credit(&rig.store, 1).await.unwrap(), 1);
+    assert_eq!((trap.times_fired(), balance(&rig.rival, 1).await), (1, Some(1)));
+}
+
+async fn calls_return_by_their_deadline_from_a_black_hole(mode: Mode) {
+    let Rig { proxy, store, .. } =
+        &Rig::with(mode, |builder| builder.response_timeout(NEVER)).await;
+    let (hasty, accounts) = (hasty(store), hasty(store).repository::<Account>());
+    proxy.black_hole();
+    fails(accounts.get(&1).await, ErrorKind::Timeout, &["nothing was written"]);
+    fails(credit(&hasty, 1).await, ErrorKind::Timeout, &["nothing was written"]);
+    fails(credit_all(&hasty, &[1, 2]).await, ErrorKind::Timeout, &["nothing was written"]);
+    // Only an increment on the server is sent without a read before it.
+    let blind = increment(&hasty, 2).await.unwrap_err();
+    assert!(blind.may_have_written() || mode == Mode::Watch, "{blind}");
+
+    proxy.heal().await;
+    proxy.kill_connections();
+    assert_eq!(credit(store, 1).await.unwrap(), 1);
+}
+
+async fn calls_write_nothing_while_the_server_is_gone_and_recover_unaided(mode: Mode) {
+    let server = Server::start().await;
+    let store = mode.connect(&server.url()).await;
+    open_accounts(&store, [1]).await;
+    server.kill();
+    let address = server.address().to_string();
+    fails(store.health_check().await, ErrorKind::Unavailable, &[&address]);
+    let hasty = hasty(&store);
+    let (updated, created) =
+        (credit(&hasty, 1).await, hasty.repository().create(Account::empty(2)).await);
+    for error in [updated.unwrap_err(), created.unwrap_err()] {
+        assert!(matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout), "{error}");
+    }
+
+    let accounts = store.repository();
+    let (created, ()) = tokio::join!(accounts.create(Account::empty(2)), server.restart());
+    assert_eq!(created.unwrap().version.number(), 1);
+    store.health_check().await.unwrap();
+}
+
+async fn abandoned_calls_cannot_pile_up_without_bound(mode: Mode) {
+    let limited = |builder: cas_redis::Builder| builder.settings(patient().max_waiting_calls(64));
+    let Rig { proxy, store, .. } = &Rig::with(mode, limited).await;
+    proxy.black_hole();
+    let mut refused = 0;
+    for id in 1000..2000 {
+        let results = [credit(store, id).now_or_never(), increment(store, id).now_or_never()];
+        for result in results.into_iter().flatten() {
+            fails(result, ErrorKind::Overloaded, &["max_waiting_calls", "nothing was written"]);
+            refused += 1;
+        }
+        tokio::task::yield_now().await;
+    }
+    assert!(refused > 1000, "only {refused} calls were refused");
+
+    proxy.heal().await;
+    proxy.kill_connections();
+    eventually("the backlog has drained", || async { credit(store, 1).await.is_ok() }).await;
+    assert_eq!(balance(store, 1).await, Some(1));
+}
+
+#[tokio::test]
+async fn a_connection_that_closed_while_idle_fails_no_health_check() {
+    let Rig { proxy, store, .. } = &Rig::start(Mode::Script).await;
+    proxy.kill_connections();
+    store.health_check().await.unwrap();
+}
+
+async fn close_lets_a_commit_in_flight_finish(mode: Mode) {
+    let Rig { server, proxy, .. } = &Rig::start(mode).await;
+    add_user(server, "app", "~* +@all").await;
+    let store = mode.connect(&format!("redis://app:secret@{}", proxy.address())).await;
+    let trap = proxy.once(commits_account_1, Fault::StallRequest);
+    let (credited, ()) = tokio::join!(credit(&store, 1), async {
+        trap.fired().await;
+        let mut closing = pin!(store.close());
+        assert!(closing.as_mut().now_or_never().is_none());
+        fails(credit(&store, 2).await, ErrorKind::Closed, &["nothing was written"]);
+        trap.release();
+        closing.await;
+        assert_eq!(hash(server, "account:1").await["balance"], "1");
+    });
+    assert_eq!(credited.unwrap(), 1);
+    fails(store.health_check().await, ErrorKind::Closed, &[]);
+    logged_out(server, "app").await;
+}
