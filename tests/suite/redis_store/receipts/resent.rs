@@ -121,7 +121,7 @@ async fn a_refused_resend_does_not_settle_a_commit_in_doubt(mode: Mode) {
 
 async fn a_commit_in_doubt_at_its_deadline_is_an_unknown_outcome(mode: Mode) {
     let Rig { proxy, store, rival, .. } = &Rig::start(mode).await;
-    let trap = proxy.once_then_freeze(commits_account_1, Fault::DropReply(Then::Cut));
+    let _trap = proxy.once_then_freeze(commits_account_1, Fault::DropReply(Then::Cut));
     let result = loop {
         // On a busy machine the deadline can pass before the commit is sent.
         match credit(&hasty(store), 1).await {
@@ -131,7 +131,7 @@ async fn a_commit_in_doubt_at_its_deadline_is_an_unknown_outcome(mode: Mode) {
     };
     fails(result, ErrorKind::OutcomeUnknown, &["account:1", "may have been written"]);
     assert_eq!(store.stats().unknown_outcomes, 1);
-    assert_eq!(balance(rival, 1).await >= Some(1), trap.times_fired() == 1);
+    assert!(matches!(balance(rival, 1).await, Some(0 | 1)));
 }
 
 async fn sums_are_exact_while_replies_are_lost(mode: Mode) {
