@@ -114,7 +114,7 @@ impl Drop for Flight {
             lanes.land(self.lane);
             let events = std::mem::take(&mut ledger.events);
             drop(guard);
-            events.into_iter().for_each(|(signal, event)| drop(signal.set(event)));
+            events.into_iter().for_each(|(signal, event)| signal.give(event));
             replies.send();
         }
         self.engine.drained.notify_waiters();

@@ -1,7 +1,8 @@
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::head::{HeadId, Signal, Tick};
+use super::head::{HeadId, Tick};
+use super::signal::Signal;
 use crate::store::{Action, Commit, Message};
 
 /// A group takes no more keys or messages than this from further proposals.

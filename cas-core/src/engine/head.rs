@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
-use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
 use super::group::GroupId;
+use super::signal::Signal;
 use crate::store::TurnId;
 use crate::{Error, Key, Record};
 
@@ -117,14 +117,6 @@ pub(super) struct Bid {
     pub call: Tick,
     /// From then on the call is presumed gone.
     pub until: Instant,
-}
-
-/// Tells any number of waiting calls one thing, once.
-pub(super) type Signal = Arc<SetOnce<Event>>;
-
-/// The signal in `slot`, which is made on first use.
-pub(super) fn listen(slot: &mut Option<Signal>) -> Signal {
-    Arc::clone(slot.get_or_insert_default())
 }
 
 /// What a signal tells.

@@ -14,12 +14,13 @@ mod head;
 mod lane;
 mod ledger;
 mod recent;
+mod signal;
 mod viewer;
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use smallvec::SmallVec;
+use parking_lot::{Mutex, MutexGuard};
+
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -27,12 +28,14 @@ use crate::catalog::Catalog;
 use crate::stats::{Stats, Topic};
 use crate::store::Store;
 use crate::{Error, ErrorKind, Key, Result, RetryPolicy, Settings};
-pub(crate) use call::{Call, Verdict};
+pub(crate) use call::{Call, FirstView, Subject, Verdict};
 use flight::Flight;
 pub(crate) use group::{Edit, Proposal};
 pub(crate) use head::HeadId;
 use lane::Lanes;
 use ledger::Ledger;
+pub(crate) use ledger::View;
+
 pub(crate) use viewer::Viewer;
 
 /// What can differ between two calls on one store.
@@ -78,25 +81,25 @@ impl Engine {
     }
 
     /// Runs `operation` on the state, then sets off whatever it made ready.
+    #[inline]
     fn with<R>(self: &Arc<Self>, operation: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
         let result = operation(&mut state);
-        let State { ledger, lanes, .. } = &mut *state;
-        if ledger.ready.is_empty() && ledger.events.is_empty() && !lanes.need_attention() {
-            return result;
-        }
-        lanes.take_ready(ledger, &*self.store);
-        let departures = lanes.departures();
-        let events: SmallVec<[_; 2]> = ledger.events.drain(..).collect();
-        drop(state);
-        for (signal, event) in events {
-            // Each signal is taken out of the ledger as it is given, so it cannot be set already.
-            let _ = signal.set(event);
-        }
-        for lane in departures {
-            Flight::launch(Arc::clone(self), lane);
+        let State { ledger, lanes, .. } = &*state;
+        if !ledger.ready.is_empty() || !ledger.events.is_empty() || lanes.need_attention() {
+            self.set_off(state);
         }
         result
+    }
+
+    fn set_off(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
+        let State { ledger, lanes, .. } = &mut *state;
+        lanes.take_ready(ledger, &*self.store);
+        let departures = lanes.departures();
+        let events = std::mem::take(&mut ledger.events);
+        drop(state);
+        events.into_iter().for_each(|(signal, event)| signal.give(event));
+        departures.into_iter().for_each(|lane| Flight::launch(Arc::clone(self), lane));
     }
 
     /// Refuses a commit on both keys if the store cannot make it atomic.

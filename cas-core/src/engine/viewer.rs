@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::head::{Freshness, HeadId, Setback, Tick};
 use super::ledger::{Ledger, View, Wait};
@@ -38,23 +38,26 @@ impl Viewer {
 
     /// The tip of a pinned head, which is read first if need be.
     pub async fn view(&self, engine: &Arc<Engine>, key: &Key, head: HeadId) -> Result<View> {
-        self.obtain(engine, key, |ledger| ledger.view(head, self.call, self.freshness)).await
+        self.obtain(engine, key, None, |ledger| ledger.view(head, self.call, self.freshness)).await
     }
 
     /// Asks the ledger until it no longer says to wait, riding out a store that is unavailable.
+    /// `told` is its answer so far, if it has been asked already.
     pub(super) async fn obtain<T>(
         &self,
         engine: &Arc<Engine>,
         key: &Key,
+        mut told: Option<Wait>,
         mut ask: impl FnMut(&mut Ledger) -> Result<T, Wait>,
     ) -> Result<T> {
         let (mut spins, mut outage) = (0, Outage::default());
         loop {
-            let wait =
-                match engine.with(|state| state.ensure_open().map(|()| ask(&mut state.ledger)))? {
-                    Ok(obtained) => return Ok(obtained),
-                    Err(wait) => wait,
-                };
+            let mut ask =
+                || engine.with(|state| state.ensure_open().map(|()| ask(&mut state.ledger)));
+            let wait = match told.take().map_or_else(&mut ask, |wait| Ok(Err(wait)))? {
+                Ok(obtained) => return Ok(obtained),
+                Err(wait) => wait,
+            };
             if wait.brief && spins < SPIN_ROUNDS {
                 (0..FIRST_SPIN << spins).for_each(|_| std::hint::spin_loop());
                 spins += 1;
@@ -75,10 +78,10 @@ impl Viewer {
         outage: &Outage,
     ) -> Result<Option<Setback>> {
         let until = wait.until.map_or(self.deadline, |until| until.min(self.deadline));
-        match timeout_at(until, wait.signal.wait()).await {
-            Ok(event) => Ok(event.result.clone().err()),
-            Err(_) if until < self.deadline => Ok(None),
-            Err(_) => Err(outage.timed_out(key)),
+        match wait.signal.wait(until).await {
+            Some(event) => Ok(event.result.clone().err()),
+            None if until < self.deadline => Ok(None),
+            None => Err(outage.timed_out(key)),
         }
     }
 }

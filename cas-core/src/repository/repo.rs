@@ -5,12 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use smallvec::smallvec;
-use tracing::Instrument;
 
 use super::{Inspection, Locking, Repository};
 use crate::codec::{self, Draft};
-use crate::engine::{Call, Edit, Proposal, Verdict};
+use crate::engine::{Call, Edit, FirstView, Proposal, Subject, Verdict, View};
 use crate::plan::{After, Plan, Planner, entity_in};
 use crate::stats::Topic;
 use crate::store::{Action, Check};
@@ -71,13 +69,20 @@ impl<T: Versioned> Repo<T> {
         self.topic.as_ref().map(|topic| self.store.engine.stats(topic)).unwrap_or_default()
     }
 
-    fn begin(&self, id: &T::Id<'_>) -> Result<Call<'_>> {
-        self.begin_at(codec::key_of::<T>(&self.store.engine.settings.key_prefix, id)?)
+    fn key(&self, id: &T::Id<'_>) -> Result<Key> {
+        codec::key_of::<T>(&self.store.engine.settings.key_prefix, id)
     }
 
-    pub(super) fn begin_at(&self, key: Key) -> Result<Call<'_>> {
-        let topic = self.topic.as_ref().map_err(Error::clone)?;
-        Call::begin(&self.store.engine, self.store.options, topic, key)
+    fn subject(&self, operation: &'static str, key: Key) -> Result<Subject<'_>> {
+        Ok(Subject { operation, topic: self.topic.as_ref().map_err(Error::clone)?, key })
+    }
+
+    pub(super) fn begin(&self, operation: &'static str, key: Key) -> Result<Call<'_>> {
+        Call::begin(&self.store.engine, self.store.options, self.subject(operation, key)?)
+    }
+
+    fn begin_viewing(&self, operation: &'static str, key: Key) -> Result<(Call<'_>, FirstView)> {
+        Call::begin_viewing(&self.store.engine, self.store.options, self.subject(operation, key)?)
     }
 
     pub(super) fn planner<'a>(&'a self, key: &'a Key, record: &'a Record) -> Planner<'a> {
@@ -88,24 +93,29 @@ impl<T: Versioned> Repo<T> {
     pub(super) async fn merged(
         &self,
         call: &mut Call<'_>,
+        mut first_view: FirstView,
         mut make_plan: impl FnMut(Planner<'_>) -> Result<Plan<T>>,
     ) -> Result<Option<Stored<T>>> {
         loop {
-            let view = call.view().await?;
-            // An error may rest on a state that is never committed, so it is confirmed as a no-op is.
-            let (action, messages, after) = match make_plan(self.planner(call.key(), &view.record))
-            {
-                Ok(Plan { action, messages, after }) => (action, messages, Ok(after)),
-                Err(error) => (Action::Keep, Vec::new(), Err(error)),
+            // The block keeps what is done with out of the future, which every waiting call holds.
+            let (verdict, after, kept) = {
+                let View { head, record, changed, confirmed } =
+                    call.view(first_view.take()).await?;
+                // An error may rest on a state that is never committed, so it is confirmed as a no-op is.
+                let (action, messages, after) = match make_plan(self.planner(call.key(), &record)) {
+                    Ok(Plan { action, messages, after }) => (action, messages, Ok(after)),
+                    Err(error) => (Action::Keep, Vec::new(), Err(error)),
+                };
+                // Letting go of the record allows the ledger to change it in place.
+                let kept = Some(record).filter(|_| matches!(after, Ok(After::Kept)));
+                let edit = Edit { head, seen: changed, counter: T::SCHEMA.counter, action };
+                let proposal = Proposal { edits: [edit].into(), messages, isolated: false };
+                if confirmed && !proposal.writes() {
+                    return after?.into_entity(call.key(), kept.as_deref());
+                }
+                (call.propose(proposal), after, kept)
             };
-            // Letting go of the record allows the ledger to change it in place.
-            let kept = Some(view.record).filter(|_| matches!(after, Ok(After::Kept)));
-            let edit =
-                Edit { head: view.head, seen: view.changed, counter: T::SCHEMA.counter, action };
-            let proposal = Proposal { edits: smallvec![edit], messages, ..Proposal::default() };
-            if view.confirmed && !proposal.writes()
-                || call.propose(proposal).await? == Verdict::Done
-            {
+            if verdict.await? == Verdict::Done {
                 return after?.into_entity(call.key(), kept.as_deref());
             }
         }
@@ -152,16 +162,11 @@ impl<T: Versioned> Repo<T> {
     }
 }
 
-fn span(operation: &'static str, call: &Call<'_>) -> tracing::Span {
-    tracing::debug_span!("cas", operation, key = call.key().as_str())
-}
-
 #[async_trait]
 impl<T: Versioned> Repository<T> for Repo<T> {
     async fn get(&self, id: &T::Id<'_>) -> Result<Option<Stored<T>>> {
-        let mut call = self.begin(id)?;
-        let span = span("get", &call);
-        let record = call.read().instrument(span).await?;
+        let mut call = self.begin("get", self.key(id)?)?;
+        let record = call.read().await?;
         entity_in(call.key(), &record)
     }
 
@@ -170,9 +175,8 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         id: &T::Id<'_>,
         decide: &mut (dyn FnMut(Option<T>) -> Change<T> + Send),
     ) -> Result<Option<Stored<T>>> {
-        let mut call = self.begin(id)?;
-        let span = span("apply", &call);
-        self.merged(&mut call, |planner| planner.decide(&mut *decide)).instrument(span).await
+        let (mut call, view) = self.begin_viewing("apply", self.key(id)?)?;
+        self.merged(&mut call, view, |planner| planner.decide(&mut *decide)).await
     }
 
     async fn apply_async<'f>(
@@ -181,15 +185,13 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         locking: Locking,
         decide: &mut (dyn FnMut(Option<T>) -> BoxFuture<'f, Change<T>> + Send),
     ) -> Result<Option<Stored<T>>> {
-        let mut call = self.begin(id)?;
-        let span = span("apply_async", &call);
-        self.alone(&mut call, locking, decide).instrument(span).await
+        let mut call = self.begin("apply_async", self.key(id)?)?;
+        self.alone(&mut call, locking, decide).await
     }
 
     async fn apply_blind(&self, id: &T::Id<'_>, change: Change<T>) -> Result<Option<Stored<T>>> {
-        let mut call = self.begin(id)?;
-        let span = span("apply_blind", &call);
-        self.merged(&mut call, |planner| planner.blindly(change.clone())).instrument(span).await
+        let (mut call, view) = self.begin_viewing("apply_blind", self.key(id)?)?;
+        self.merged(&mut call, view, |planner| planner.blindly(change.clone())).await
     }
 
     async fn apply_increment(
@@ -197,13 +199,12 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         id: &T::Id<'_>,
         increment: Increment<T>,
     ) -> Result<Stored<i128>> {
-        let mut call = self.begin(id)?;
-        let span = span("increment", &call);
-        self.add(&mut call, &increment).instrument(span).await
+        let mut call = self.begin("increment", self.key(id)?)?;
+        self.add(&mut call, &increment).await
     }
 
     async fn inspect(&self, id: &T::Id<'_>) -> Result<Option<Inspection>> {
-        let mut call = self.begin(id)?;
+        let mut call = self.begin("inspect", self.key(id)?)?;
         let (key, record) = (call.key().clone(), call.read().await?);
         if record.is_absent() {
             return Ok(None);

@@ -45,7 +45,7 @@ impl<T: Versioned> Repo<T> {
         let engine = &self.store.engine;
         let namespace = &engine.settings.key_prefix;
         let prefix = format!("{namespace}{}:", T::SCHEMA.prefix);
-        let mut call = self.begin_at(Key::from(&*prefix))?;
+        let mut call = self.begin("scan", Key::from(&*prefix))?;
         let mut page = call.query(|| engine.store.scan(&prefix, cursor)).await?;
         page.keys.retain(|key| codec::owns_key::<T>(namespace, key));
         Ok(page)
@@ -54,7 +54,7 @@ impl<T: Versioned> Repo<T> {
     /// Leaves out the entities that are gone by now.
     async fn read_chunk(&self, keys: Result<Vec<Key>>) -> Result<Vec<Result<Stored<T>>>> {
         let keys = keys?;
-        let records = self.begin_at(keys[0].clone())?.read_many(&keys).await;
+        let records = self.begin("scan", keys[0].clone())?.read_many(&keys).await;
         let entities = keys.iter().zip(records).map(|(key, record)| entity_in(key, &*record?));
         Ok(entities.filter_map(Result::transpose).collect())
     }

@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tracing::Instrument;
 
 use crate::change::Condition;
-use crate::engine::{Call, Verdict};
+use crate::engine::{Call, Subject, Verdict};
 use crate::plan::entity_in;
-use crate::{Change, Error, ErrorKind, Key, Outbox, Result, StoreHandle, Stored, Versioned};
+use crate::{Change, Error, ErrorKind, Outbox, Result, StoreHandle, Stored, Versioned};
 use attempt::Attempt;
 
 /// One attempt at a transaction, as [`StoreHandle::transaction`] hands it to its closure.
@@ -115,18 +114,16 @@ pub(crate) async fn run<R, E: From<Error>, F: Future<Output = Result<R, E>>>(
     mut body: impl FnMut(Transaction) -> F,
 ) -> Result<R, E> {
     let engine = &store.engine;
-    let mut call =
-        Call::begin(engine, store.options, engine.catalog.transactions(), Key::from(""))?;
-    let attempts = async {
-        loop {
-            let attempt = Arc::new(Attempt::new(Arc::clone(engine), call.viewer()));
-            let result = body(Transaction(Arc::clone(&attempt))).await;
-            let Some(proposal) = attempt.finish(&mut call, result.is_ok())? else { return result };
-            drop(attempt);
-            if call.propose(proposal).await? == Verdict::Done {
-                return result;
-            }
+    let subject =
+        Subject { operation: "transaction", topic: engine.catalog.transactions(), key: "".into() };
+    let mut call = Call::begin(engine, store.options, subject)?;
+    loop {
+        let attempt = Arc::new(Attempt::new(Arc::clone(engine), call.viewer()));
+        let result = body(Transaction(Arc::clone(&attempt))).await;
+        let Some(proposal) = attempt.finish(&mut call, result.is_ok())? else { return result };
+        drop(attempt);
+        if call.propose(proposal).await? == Verdict::Done {
+            return result;
         }
-    };
-    attempts.instrument(tracing::debug_span!("cas", operation = "transaction")).await
+    }
 }

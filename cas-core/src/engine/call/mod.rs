@@ -13,11 +13,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
+use tracing::Span;
 
 use super::group::Proposal;
 use super::head::{Freshness, HeadId, Setback};
-use super::ledger::{Refusal, View};
+use super::ledger::{Joined, Ledger, Refusal, View, Wait};
 use super::viewer::{Outage, Viewer};
 use super::{Engine, Options, State};
 use crate::stats::{Stats, Topic};
@@ -56,36 +57,69 @@ pub(crate) struct Call<'a> {
     losses: Losses,
     outage: Outage,
     stats: Stats,
+    span: Span,
 }
 
+/// What a call is about.
+pub(crate) struct Subject<'a> {
+    pub operation: &'static str,
+    pub topic: &'a Topic,
+    pub key: Key,
+}
+
+/// The answer to a call's first request for a view.
+pub(crate) type FirstView = Option<Result<View, Wait>>;
+
 impl<'a> Call<'a> {
-    /// Admits a call that concerns `key`.
-    pub fn begin(
+    pub fn begin(engine: &'a Arc<Engine>, options: Options, subject: Subject<'a>) -> Result<Self> {
+        Self::admit(engine, options, subject, |_, _| ()).map(|(call, ())| call)
+    }
+
+    /// Admits a call that will [`view`](Self::view) its key, and saves that a trip to the ledger.
+    pub fn begin_viewing(
         engine: &'a Arc<Engine>,
         options: Options,
-        topic: &'a Topic,
-        key: Key,
-    ) -> Result<Self> {
+        subject: Subject<'a>,
+    ) -> Result<(Self, FirstView)> {
+        Self::admit(engine, options, subject, |call, ledger| {
+            let (Viewer { call: tick, freshness, .. }, now) = (call.viewer, call.started);
+            let head = ledger.pin(&call.key, options.replicas, now);
+            call.heads.push(head);
+            Some(ledger.view_and_hold(head, tick, freshness, now))
+        })
+    }
+
+    #[inline]
+    fn admit<R>(
+        engine: &'a Arc<Engine>,
+        options: Options,
+        Subject { operation, topic, key }: Subject<'a>,
+        then: impl FnOnce(&mut Self, &mut Ledger) -> R,
+    ) -> Result<(Self, R)> {
+        let span = tracing::debug_span!("cas", operation, key = key.as_str());
         let started = Instant::now();
-        let limit = engine.settings.max_waiting_calls;
-        let call = engine.with(|state| state.admit_call(limit).map(|()| state.ledger.tick()))?;
         let read_since = started.checked_sub(REREAD_AFTER).unwrap_or(started);
         let freshness = Freshness { read_since, heard_since: read_since };
         let deadline = started + options.policy.deadline;
-        Ok(Self {
-            engine,
-            topic,
-            key,
-            viewer: Viewer { call, deadline, freshness, options },
-            started,
-            attempt_started: started,
-            heads: SmallVec::new(),
-            merges: true,
-
-            claim: None,
-            losses: Losses::default(),
-            outage: Outage::default(),
-            stats: Stats::default(),
+        engine.with(|state| {
+            state.admit_call(engine.settings.max_waiting_calls)?;
+            let mut call = Self {
+                engine,
+                topic,
+                key,
+                viewer: Viewer { call: state.ledger.tick(), deadline, freshness, options },
+                started,
+                attempt_started: started,
+                heads: SmallVec::new(),
+                merges: true,
+                claim: None,
+                losses: Losses::default(),
+                outage: Outage::default(),
+                stats: Stats::default(),
+                span,
+            };
+            let output = then(&mut call, &mut state.ledger);
+            Ok((call, output))
         })
     }
 
@@ -98,20 +132,23 @@ impl<'a> Call<'a> {
     }
 
     /// The tip of the call's key, for a closure that runs and proposes without yielding.
-    pub async fn view(&mut self) -> Result<View> {
+    pub async fn view(&mut self, first: FirstView) -> Result<View> {
+        match first {
+            Some(Ok(view)) => Ok(view),
+            told => Box::pin(self.wait_for_view(told.and_then(Result::err))).await,
+        }
+    }
+
+    async fn wait_for_view(&mut self, told: Option<Wait>) -> Result<View> {
+        if self.heads.is_empty() {
+            self.heads.push(self.viewer.pin(self.engine, &self.key));
+        }
         let Self { engine, key, viewer, heads, attempt_started: now, .. } = self;
-        let mut first = true;
-        viewer
-            .obtain(engine, key, |ledger| {
-                if !std::mem::take(&mut first) {
-                    *now = Instant::now();
-                }
-                if heads.is_empty() {
-                    heads.push(ledger.pin(key, viewer.options.replicas, *now));
-                }
-                ledger.view_and_hold(heads[0], viewer.call, viewer.freshness, *now)
-            })
-            .await
+        let ask = |ledger: &mut Ledger| {
+            *now = Instant::now();
+            ledger.view_and_hold(heads[0], viewer.call, viewer.freshness, *now)
+        };
+        viewer.obtain(engine, key, told, ask).await
     }
 
     /// Moves the call to the heads that a transaction's attempt has pinned and viewed.
@@ -131,24 +168,34 @@ impl<'a> Call<'a> {
     }
 
     /// Merges `proposal` with its neighbours and waits for their commit.
-    pub async fn propose(&mut self, mut proposal: Proposal) -> Result<Verdict> {
+    pub fn propose(&mut self, mut proposal: Proposal) -> impl Future<Output = Result<Verdict>> {
         let Viewer { call, deadline, options, .. } = self.viewer;
         let writes = proposal.writes();
         proposal.isolated = self.losses.isolated;
-        let proposed = self.ensure_time_left()?;
-        self.losses.note_run(proposed - self.attempt_started);
-        let joined = self.engine.with(|state| {
-            state.ensure_open()?;
-            let joined = state.ledger.propose(call, proposal, options.replicas, deadline);
-            self.end_holds(state);
-            Ok(joined)
-        })?;
+        let proposed = self.ensure_time_left().and_then(|now| {
+            self.losses.note_run(now - self.attempt_started);
+            self.engine.with(|state| {
+                state.ensure_open()?;
+                let joined = state.ledger.propose(call, proposal, options.replicas, deadline);
+                self.end_holds(state);
+                Ok((now, joined))
+            })
+        });
+        self.await_verdict(proposed, writes)
+    }
+
+    async fn await_verdict(
+        &mut self,
+        proposed: Result<(Instant, Result<Joined, Refusal>)>,
+        writes: bool,
+    ) -> Result<Verdict> {
+        let (proposed, joined) = proposed?;
         let joined = match joined {
             Ok(joined) => joined,
             Err(Refusal::Stale) => return Box::pin(self.retry(Setback::Overtaken)).await,
             Err(Refusal::NotYet(wait)) => return Box::pin(self.retry_after(wait)).await,
         };
-        let Ok(event) = timeout_at(deadline, joined.signal.wait()).await else {
+        let Some(event) = joined.signal.wait_in_crowd(proposed, self.viewer.deadline).await else {
             return Err(self.unanswered(writes));
         };
 

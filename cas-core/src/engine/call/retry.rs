@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::claim::Standing;
 use super::turn::Urgency;
@@ -134,6 +134,6 @@ impl Call<'_> {
     pub(super) async fn await_chance(&self, until: Instant) -> bool {
         let chance =
             self.heads.first().map(|&head| self.engine.with(|state| state.ledger.on_chance(head)));
-        timeout_at(until.min(self.viewer.deadline), chance.unwrap_or_default().wait()).await.is_ok()
+        chance.unwrap_or_default().wait(until.min(self.viewer.deadline)).await.is_some()
     }
 }

@@ -105,7 +105,7 @@ impl Call<'_> {
             });
         if due {
             let (key, losses) = (self.key.as_str(), self.losses.all);
-            tracing::warn!(key, losses, ?waited, "a call keeps losing on a contended key");
+            tracing::warn!(parent: &self.span, key, losses, ?waited, "a call keeps losing on a contended key");
         }
     }
 }

@@ -6,7 +6,8 @@ use tokio::time::Instant;
 
 use super::{Ledger, View, Wait, give};
 use crate::Key;
-use crate::engine::head::{Bid, Freshness, HeadId, Hold, Tick, listen};
+use crate::engine::head::{Bid, Freshness, HeadId, Hold, Tick};
+use crate::engine::signal::Signal;
 
 /// How long other calls stand back for a closure before they run theirs regardless.
 const COURTESY: Duration = Duration::from_millis(2);
@@ -40,7 +41,7 @@ impl Ledger {
     }
 
     fn wait_for(&mut self, id: HeadId, hold: Hold) -> Wait {
-        let signal = listen(&mut self.heads[id.0].on_hold_ended);
+        let signal = Signal::listen(&mut self.heads[id.0].on_hold_ended);
         Wait { signal, until: Some(hold.until), brief: !hold.firm }
     }
 

@@ -21,10 +21,11 @@ use slab::Slab;
 use tokio::time::Instant;
 
 use super::group::{Group, GroupId};
-use super::head::{Event, Freshness, Head, HeadId, Signal, Source, Tick, Tip, listen};
+use super::head::{Event, Freshness, Head, HeadId, Source, Tick, Tip};
 use super::recent::Recent;
+use super::signal::Signal;
 use crate::{Key, Record};
-pub(super) use propose::Refusal;
+pub(super) use propose::{Joined, Refusal};
 
 /// Tables with room for more than this give their memory back when the store falls idle.
 const IDLE_CAPACITY: usize = 1024;
@@ -62,8 +63,8 @@ pub(crate) struct View {
 }
 
 /// Something to wait for before asking again.
-pub(super) struct Wait {
-    pub signal: Signal,
+pub(crate) struct Wait {
+    pub(super) signal: Signal,
     /// When a hold that is in the way runs out.
     pub until: Option<Instant>,
     /// Whether it is only for a closure on another thread to return.
@@ -132,14 +133,14 @@ impl Ledger {
                 confirmed: tip.confirmed > call,
             });
         }
-        let signal = listen(&mut head.on_read);
+        let signal = Signal::listen(&mut head.on_read);
         self.advance(id);
         Err(Wait { signal, until: None, brief: false })
     }
 
     /// Signals a good moment to try again: when this store commits to `head`, or its turn moves.
     pub fn on_chance(&mut self, head: HeadId) -> Signal {
-        listen(&mut self.heads[head.0].on_chance)
+        Signal::listen(&mut self.heads[head.0].on_chance)
     }
 
     /// Once a head has no exchange and no group: reads it if callers wait, drops it if none is left.

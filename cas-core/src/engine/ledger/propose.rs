@@ -1,13 +1,12 @@
 //! How proposals become groups.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{Ledger, Ready, Wait};
 use crate::engine::group::{Edit, Group, GroupId, Member, Proposal};
-use crate::engine::head::{Signal, Tick};
+use crate::engine::head::Tick;
+use crate::engine::signal::Signal;
 use crate::store::{Action, Check, Step};
 
 /// A proposal's place in a group.
@@ -56,7 +55,7 @@ impl Ledger {
         if touched.is_empty() && group.busy_members == 0 {
             self.ready.push(Ready::Send(id));
         }
-        Ok(Joined { signal: Arc::clone(&group.party.signals[0]), merged: !touched.is_empty() })
+        Ok(Joined { signal: group.party.signals[0].clone(), merged: !touched.is_empty() })
     }
 
     /// The pending groups that `proposal` touches, if it may join them.
@@ -83,14 +82,16 @@ impl Ledger {
                 touched.push(group);
             }
         }
-        touched.sort_unstable_by_key(|group| group.0);
-        touched.dedup();
+        if touched.len() > 1 {
+            touched.sort_unstable_by_key(|group| group.0);
+            touched.dedup();
+        }
         let groups = touched.iter().map(|group| &self.groups[group.0]);
         // A key that is under no turn could lose, and take down a group that was sure to win.
         fits &= has_turns || !groups.clone().any(|group| group.under_turn);
         fits &= !groups.clone().any(|group| group.isolated || proposal.isolated);
         if !fits || (proposal.accumulates() && Group::are_full(groups, bytes)) {
-            let signal = Arc::clone(&self.groups[touched[0].0].party.signals[0]);
+            let signal = self.groups[touched[0].0].party.signals[0].clone();
             return Err(Refusal::NotYet(Wait { signal, until: None, brief: false }));
         }
         Ok(touched)

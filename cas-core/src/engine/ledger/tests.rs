@@ -2,7 +2,6 @@ use std::time::Duration;
 
 use smallvec::smallvec;
 
-use super::propose::Joined;
 use super::*;
 use crate::engine::group::{Edit, Proposal};
 use crate::engine::head::{Bid, Setback};
@@ -24,7 +23,7 @@ fn number(view: &View) -> u64 {
 }
 
 fn result(joined: &Joined) -> Option<Result<(), Setback>> {
-    joined.signal.get().map(|event| event.result.clone())
+    joined.signal.event().map(|event| event.result.clone())
 }
 
 impl Bench {
@@ -101,7 +100,7 @@ impl Bench {
 
     fn give_signals(&mut self) {
         for (signal, event) in self.ledger.events.drain(..) {
-            signal.set(event).expect("a signal is given once");
+            signal.give(event);
         }
     }
 }
@@ -225,7 +224,7 @@ fn a_firm_hold_stops_other_calls_until_it_ends() {
     let Err(Refusal::NotYet(wait)) = bench.propose_on(0, &views) else { panic!("not stopped") };
     bench.ledger.end_hold(a, 77);
     bench.give_signals();
-    assert!(wait.signal.initialized() && bench.propose_on(0, &views).is_ok());
+    assert!(wait.signal.event().is_some() && bench.propose_on(0, &views).is_ok());
 }
 
 #[test]
