@@ -1,0 +1,41 @@
+//! The promises under faults, judged by a linearizability checker.
+//!
+//! A `workload` calls independent stores at random and records a `history`, while a `nemesis` breaks
+//! their servers and networks. The `verdict` holds that history to a sequential `model`.
+//!
+//! | Variable | Sets, for each topology |
+//! |---|---|
+//! | `FAULTS_CALLS` | the least number of answered calls |
+//! | `FAULTS_COUNT` | the least number of faults |
+//! | `FAULTS_SEED` | the choice of calls and faults |
+//!
+//! `tests/long-faults` makes a long run.
+
+mod broken;
+mod history;
+mod model;
+mod nemesis;
+mod report;
+mod run;
+mod verdict;
+mod workload;
+
+use cas_tests::{Cluster, Sentinels};
+
+use crate::nemesis::Standalone;
+use crate::run::run;
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn promises_hold_on_one_server_behind_a_bad_network() {
+    run::<Standalone>().await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn promises_hold_on_a_cluster_that_reshards_and_fails_over() {
+    run::<Cluster>().await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn promises_hold_on_a_primary_that_sentinels_replace() {
+    run::<Sentinels>().await;
+}

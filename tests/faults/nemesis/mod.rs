@@ -1,0 +1,56 @@
+//! The servers of a run, and the faults that can strike them.
+
+mod cluster;
+mod replication;
+mod sentinel;
+mod server;
+mod standalone;
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use cas_tests::Server;
+use fastrand::Rng;
+
+pub use self::standalone::Standalone;
+use crate::workload::Workload;
+
+/// The store that commits with `WATCH`. The others use the script.
+pub const WATCH_STORE: usize = 3;
+pub const STORES: usize = 4;
+
+/// Short, so that giving up on a connection is frequent and faults can be brief.
+pub const RESPONSE_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// A topology under test.
+pub trait Nemesis: Sized {
+    type Fault: Copy + Debug + 'static;
+
+    const NAME: &str;
+    /// How many replicas each write waits for.
+    const REPLICAS: u32;
+    /// Each fault, and how often it strikes. Those that take seconds are rare.
+    const FAULTS: &[(Self::Fault, usize)];
+
+    async fn set_up(rng: &mut Rng) -> Self;
+
+    /// Where the store with this index connects.
+    fn url_for(&self, store: usize) -> String;
+
+    /// The primary that holds `key`.
+    async fn home_of(&self, key: &str) -> Server;
+
+    /// Whether `fault` replaces a primary, around which less is promised.
+    fn is_failover(fault: Self::Fault) -> bool;
+
+    /// Causes `fault`, makes sure that it has happened, and repairs the servers.
+    async fn strike(&mut self, fault: Self::Fault, workload: &Workload, rng: &mut Rng);
+
+    /// Ends whatever trouble is left.
+    async fn relent(&mut self) {}
+}
+
+/// A random length of time that is as often within [`RESPONSE_TIMEOUT`] as beyond it.
+fn a_while(rng: &mut Rng) -> Duration {
+    RESPONSE_TIMEOUT.mul_f64(2.0 * rng.f64())
+}

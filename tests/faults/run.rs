@@ -1,0 +1,111 @@
+//! One run: calls and faults on one topology, then the verdict.
+
+use std::env;
+use std::str::FromStr;
+
+use cas_core::{ErrorKind, Key, Settings, StoreHandle};
+use cas_redis::RedisStore;
+use fastrand::Rng;
+
+use crate::nemesis::{Nemesis, RESPONSE_TIMEOUT, STORES, WATCH_STORE};
+use crate::report::Report;
+use crate::verdict::Judge;
+use crate::workload::Workload;
+
+/// The store that remembers recent records.
+const REMEMBERING_STORE: usize = 2;
+const CONNECTION_TRIES: u32 = 100;
+
+/// The number in the environment variable `name`, if that is set.
+fn setting<T: FromStr>(name: &str) -> Option<T> {
+    let text = env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
+}
+
+/// The source of every choice in a run. How tasks and servers interleave is not among them.
+pub fn seeded(name: &str) -> Rng {
+    let seed = setting("FAULTS_SEED").unwrap_or_else(|| fastrand::u64(..));
+    println!("{name}: FAULTS_SEED={seed}");
+    Rng::with_seed(seed)
+}
+
+pub async fn run<N: Nemesis>() {
+    let mut rng = seeded(N::NAME);
+    let calls = setting("FAULTS_CALLS").unwrap_or(6_000);
+    let faults = schedule(N::FAULTS, setting("FAULTS_COUNT").unwrap_or(30), &mut rng);
+    let mut nemesis = N::set_up(&mut rng).await;
+    let mut stores = Vec::new();
+    for index in 0..STORES {
+        stores.push(connect(&nemesis, index).await);
+    }
+
+    let mut report = Report::begin(N::NAME);
+    let mut judge = Judge::default();
+    let workload = Workload::start(&stores, &mut rng);
+    workload.recover().await;
+    for (index, &fault) in faults.iter().enumerate() {
+        let began = workload.now();
+        nemesis.strike(fault, &workload, &mut rng).await;
+        workload.recover().await;
+        if N::is_failover(fault) {
+            judge.failovers.push(began..workload.now());
+        }
+        report.count_fault(fault);
+        workload.reach(calls * (index + 1) / faults.len()).await;
+    }
+    nemesis.relent().await;
+    let finished = workload.stop().await;
+    // Closing waits for the commits of calls that were dropped.
+    for store in &stores {
+        store.close().await;
+    }
+
+    let read_outbox = async |key: &Key| {
+        let range = ["XRANGE", key.as_str(), "-", "+"];
+        let entries: Vec<redis::Value> = nemesis.home_of(key.as_str()).await.query(&range).await;
+        entries.into_iter().map(body_of).collect()
+    };
+    let histories = finished.audit(&connect(&nemesis, 0).await, read_outbox).await;
+    drop(nemesis);
+    report.count_calls(&histories, &judge, stores.iter().map(StoreHandle::stats).sum());
+    println!("{report}");
+    if let Some(violation) = histories.iter().flat_map(|history| judge.violations(history)).next() {
+        panic!("{violation}");
+    }
+    report.assert_not_vacuous();
+}
+
+/// At least `count` faults by their weights, and at least one of each, in any order.
+fn schedule<F: Copy>(faults: &[(F, usize)], count: usize, rng: &mut Rng) -> Vec<F> {
+    let total: usize = faults.iter().map(|(_, weight)| weight).sum();
+    let times = |weight: usize| (count * weight).div_ceil(total).max(1);
+    let mut schedule: Vec<_> =
+        faults.iter().flat_map(|&(fault, weight)| vec![fault; times(weight)]).collect();
+    rng.shuffle(&mut schedule);
+    schedule
+}
+
+async fn connect<N: Nemesis>(nemesis: &N, index: usize) -> StoreHandle {
+    let recent = if index == REMEMBERING_STORE { 1 << 20 } else { 0 };
+    let mut builder = RedisStore::builder(&nemesis.url_for(index))
+        .settings(Settings::default().replicas(N::REPLICAS).recent_records(recent))
+        .response_timeout(RESPONSE_TIMEOUT)
+        .replication_timeout(RESPONSE_TIMEOUT);
+    if index == WATCH_STORE {
+        builder = builder.commit_with_watch();
+    }
+    // On a loaded machine the short timeout can fail a first connection.
+    let mut tries = 1..CONNECTION_TRIES;
+    loop {
+        match builder.clone().connect().await {
+            Err(error) if error.kind() == ErrorKind::Unavailable && tries.next().is_some() => {}
+            connected => return connected.expect("the store connects").into(),
+        }
+    }
+}
+
+fn body_of(entry: redis::Value) -> Vec<u8> {
+    let (_id, (_field, body)): (String, (String, Vec<u8>)) =
+        redis::from_redis_value(entry).expect("an entry has one field");
+    body
+}
