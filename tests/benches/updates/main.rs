@@ -12,6 +12,7 @@
 
 mod account;
 mod contender;
+mod library;
 mod measure;
 mod options;
 mod peers;
@@ -24,6 +25,7 @@ use anyhow::{Context, Result};
 use tokio::runtime::Builder;
 
 use crate::contender::{Entry, Role};
+use crate::library::{Bincode, Hash, Json, Library, Wide};
 use crate::measure::Trial;
 use crate::options::Options;
 use crate::peers::{IfEq, Lock, Lua, Recipe, Watch};
@@ -34,7 +36,20 @@ use crate::workload::{Operation, Workload};
 
 fn contenders() -> Vec<Entry> {
     let one_key = |trial: &Trial| trial.workload.operation != Operation::Transfer;
+    let narrow = |trial: &Trial| trial.workload.fields == account::Account::FIELDS;
+    let named = |name: &'static str| move |trial: &Trial| trial.workload.also.contains(&name);
     vec![
+        Entry::new("cas", Role::Unranked, Library::<Hash>::connect).only_if(narrow),
+        Entry::new("cas", Role::Unranked, Library::<Wide>::connect).only_if(move |t| !narrow(t)),
+        Entry::new("cas-recent", Role::Unranked, Library::<Hash>::with_recent_records)
+            .only_if(named("recent")),
+        Entry::new("cas-dyn", Role::Unranked, Library::<Hash>::as_trait_object)
+            .only_if(named("forms")),
+        Entry::new("cas-json", Role::Unranked, Library::<Json>::connect).only_if(named("forms")),
+        Entry::new("cas-bincode", Role::Unranked, Library::<Bincode>::connect)
+            .only_if(named("forms")),
+        Entry::new("cas-watch", Role::Unranked, Library::<Hash>::with_watch)
+            .only_if(named("forms")),
         Entry::new("recipe", Role::Peer, Recipe::connect).only_if(one_key),
         Entry::new("ifeq", Role::Peer, IfEq::connect)
             .only_if(move |trial| one_key(trial) && trial.site.has_ifeq),

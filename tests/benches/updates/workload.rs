@@ -16,6 +16,7 @@ const HOT: Workload = Workload {
     padding: 0,
     multi_thread: false,
     route: Route::Direct,
+    also: &[],
 };
 const SKEWED: Workload = Workload { name: "skewed-1", keys: Zipf(10_000), ..HOT };
 const SPREAD: Workload = Workload { name: "spread", keys: Uniform(100_000), ..HOT };
@@ -27,16 +28,19 @@ const ONE_MS: Route = Route::Delayed(Duration::from_millis(1));
 pub(crate) const MAIN: &[Workload] = &[
     HOT,
     Workload { name: "hot-8", stores: 8, ..HOT },
-    SKEWED,
-    Workload { name: "skewed-8", stores: 8, ..SKEWED },
-    SPREAD,
-    SINGLE,
+    Workload { also: &["recent"], ..SKEWED },
+    Workload { name: "skewed-8", stores: 8, also: &["recent"], ..SKEWED },
+    Workload { also: &["recent"], ..SPREAD },
+    Workload { also: &["recent"], ..SINGLE },
 ];
 
 /// Run only when asked for.
 pub(crate) const VARIATIONS: &[Workload] = &[
     Workload { name: "unmerged", tasks: 16, stores: 16, ..HOT },
-    Workload { name: "multi-thread", multi_thread: true, ..SKEWED },
+    Workload { name: "forms", also: &["forms"], ..SKEWED },
+    Workload { name: "threads-one-key", multi_thread: true, ..HOT },
+    Workload { name: "threads-zipf", multi_thread: true, ..SKEWED },
+    Workload { name: "threads-lone", multi_thread: true, ..SINGLE },
     Workload { name: "tasks-16", tasks: 16, ..SKEWED },
     Workload { name: "tasks-10000", tasks: 10_000, ..SKEWED },
     Workload { name: "size-10k", padding: 10 << 10, ..SKEWED },
@@ -67,6 +71,8 @@ pub(crate) struct Workload {
     /// runtime, which shows the peers at their best.
     pub(crate) multi_thread: bool,
     pub(crate) route: Route,
+    /// Which other configurations of the library take part.
+    pub(crate) also: &'static [&'static str],
 }
 
 /// Which method of [`Contender`](crate::contender::Contender) is timed.

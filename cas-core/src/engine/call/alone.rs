@@ -7,9 +7,9 @@ use tokio::sync::oneshot;
 use tokio::time::timeout_at;
 
 use super::{Call, Verdict};
-use crate::engine::State;
 use crate::engine::head::Setback;
 use crate::engine::lane::{Answer, Cargo, Job, Route};
+use crate::engine::{Engine, State};
 use crate::store::{Action, Additions, Check, Commit, Message, Outcome, Step};
 use crate::{ErrorKind, Key, Record, Result};
 
@@ -139,15 +139,18 @@ impl Call<'_> {
 
     pub(super) async fn ask(&mut self, commit: Commit, replicas: u32) -> Result<Answer> {
         let writes = commit.writes();
-        let answer = self
-            .engine
-            .with(|state| state.ensure_open().map(|()| self.send(state, commit, replicas)))?;
+        let answer = self.engine.with(|state| {
+            state.ensure_open().map(|()| self.engine.send(state, commit, replicas))
+        })?;
         match timeout_at(self.viewer.deadline, answer).await {
             Ok(Ok(answer)) => Ok(answer),
             _ => Err(self.unanswered(writes)),
         }
     }
+}
 
+impl Engine {
+    /// Queues a commit past the ledger.
     pub(super) fn send(
         &self,
         state: &mut State,
@@ -155,7 +158,7 @@ impl Call<'_> {
         replicas: u32,
     ) -> oneshot::Receiver<Answer> {
         let (reply, answer) = oneshot::channel();
-        let shard = self.engine.store.shard_of(commit.key());
+        let shard = self.store.shard_of(commit.key());
         let route = Route { shard, cargo: Cargo::Commits { replicas } };
         state.lanes.push(route, Job::Commit(Box::new(commit), reply));
         answer

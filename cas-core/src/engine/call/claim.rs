@@ -1,20 +1,22 @@
 //! Asking the store for a turn, and giving it back.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use super::Call;
-use crate::engine::State;
-use crate::engine::head::{Bid, HeadId};
+use crate::engine::head::{Bid, HeadId, Tick};
+use crate::engine::{Engine, State};
 use crate::store::{Action, Check, Commit, Outcome, Step, TurnId};
 use crate::{ErrorKind, Result};
 
 /// A claim takes on no more keys for the sake of other calls.
 const MAX_CLAIMED: usize = 128;
 /// A call that has not asked again in this time no longer speaks for its store.
-const BID_LASTS: Duration = Duration::from_millis(100);
+pub(super) const BID_LASTS: Duration = Duration::from_millis(100);
 /// A release that cannot be delivered in this time is left to expiry.
 const RELEASE_WITHIN: Duration = Duration::from_secs(1);
 
@@ -70,13 +72,24 @@ impl Call<'_> {
 
     /// Gives up the turn, or the place in line, without waiting for the store.
     pub(super) fn drop_claim(&mut self, state: &mut State) {
-        let Some(claim) = self.claim.take() else { return };
-        let release = claim.commit(state, || Action::Release, Instant::now() + RELEASE_WITHIN);
-        drop(self.send(state, release, 0));
-        for head in claim.heads {
-            state.ledger.end_turn(head, self.viewer.call);
-            state.ledger.unpin(head);
+        if let Some(claim) = self.claim.take() {
+            claim.release(self.engine, state, self.viewer.call);
         }
+    }
+
+    /// Keeps a shared turn until the calls that ran under it have had their commit too.
+    pub(super) fn bequeath_turn(&mut self) {
+        let shared = |claim: &mut Box<Claim>| claim.standing == Standing::Granted && self.merges;
+        let Ok(runtime) = Handle::try_current() else { return };
+        let Some(claim) = self.claim.take_if(shared) else { return };
+        let (engine, call) = (Arc::clone(self.engine), self.viewer.call);
+        runtime.spawn(async move {
+            let pending = |&head: &HeadId| engine.with(|state| state.ledger.on_pending(head));
+            for group in claim.heads.iter().filter_map(pending).collect::<Vec<_>>() {
+                group.wait(Instant::now() + RELEASE_WITHIN).await;
+            }
+            engine.with(|state| claim.release(&engine, state, call));
+        });
     }
 
     /// Makes this call the one that asks for its keys, unless an older call of this store does.
@@ -135,6 +148,15 @@ impl Default for Claim {
 }
 
 impl Claim {
+    fn release(self, engine: &Engine, state: &mut State, call: Tick) {
+        let release = self.commit(state, || Action::Release, Instant::now() + RELEASE_WITHIN);
+        drop(engine.send(state, release, 0));
+        for head in self.heads {
+            state.ledger.end_turn(head, call);
+            state.ledger.unpin(head);
+        }
+    }
+
     fn commit(&self, state: &State, action: impl Fn() -> Action, deadline: Instant) -> Commit {
         let step = |&head| {
             let key = state.ledger.key(head).clone();

@@ -256,6 +256,9 @@ impl<'a> Call<'a> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
+        if self.claim.is_some() {
+            self.bequeath_turn();
+        }
         self.engine.with(|state| {
             self.end_holds(state);
             self.drop_claim(state);

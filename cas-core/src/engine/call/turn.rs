@@ -12,6 +12,7 @@ use futures_util::future::{Either, select};
 use tokio::time::{Instant, sleep};
 
 use super::Call;
+use super::claim::{BID_LASTS, Standing};
 use crate::Result;
 
 use crate::store::Outcome;
@@ -63,7 +64,8 @@ impl Call<'_> {
                 sleep(lease / 4).await;
 
                 let renewal = self.claiming(claim, lease, Instant::now() + lease);
-                if let Ok(answer) = self.engine.with(|state| self.send(state, renewal, 0)).await
+                if let Ok(answer) =
+                    self.engine.with(|state| self.engine.send(state, renewal, 0)).await
                     && let Ok(Outcome::Held { .. }) = answer.outcome
                 {
                     break;
@@ -79,12 +81,20 @@ impl Call<'_> {
 
     async fn wait_for_turn(&mut self, length: Duration, urgency: Urgency) -> Result<()> {
         while !(urgency == Urgency::Needs && self.has_shared_turn() || self.claim(length).await?) {
-            let most = if self.is_next_in_line() { POLL_NEXT_AT_MOST } else { POLL_AT_MOST };
-            let pause = (self.started.elapsed() / 16).clamp(POLL_AT_LEAST, most);
+            let pause = match self.claim.as_ref().map(|claim| claim.standing) {
+                // An older call asks for this one, which is woken when there is news.
+                None => BID_LASTS,
+                Some(Standing::NextInLine) => self.polling_pause(POLL_NEXT_AT_MOST),
+                Some(_) => self.polling_pause(POLL_AT_MOST),
+            };
             self.await_chance(Instant::now() + pause).await;
             self.ensure_time_left()?;
         }
         Ok(())
+    }
+
+    fn polling_pause(&self, most: Duration) -> Duration {
+        (self.started.elapsed() / 16).clamp(POLL_AT_LEAST, most)
     }
 
     fn has_shared_turn(&self) -> bool {

@@ -80,11 +80,17 @@ impl Ledger {
         give(&mut self.events, &mut head.on_chance);
     }
 
+    /// Signals the outcome of the group that waits to be sent for `id`, if there is one.
+    pub fn on_pending(&self, id: HeadId) -> Option<Signal> {
+        self.heads[id.0].pending.map(|(group, _)| self.groups[group.0].party.signals[0].clone())
+    }
+
     /// Ends the turn or the bid of `call`.
     pub fn end_turn(&mut self, id: HeadId, call: Tick) {
         let head = &mut self.heads[id.0];
-        head.bid.take_if(|bid| bid.call == call);
-        if head.turn.take_if(|turn| turn.call == call).is_some() && head.bid.is_some() {
+        let had_bid = head.bid.take_if(|bid| bid.call == call).is_some();
+        let had_turn = head.turn.take_if(|turn| turn.call == call).is_some();
+        if had_bid || had_turn && head.bid.is_some() {
             give(&mut self.events, &mut head.on_chance);
         }
     }
