@@ -8,7 +8,7 @@ use cas_core::{MemoryStore, Settings, StoreHandle};
 use cas_redis::RedisStore;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, AsyncTypedCommands, Client, ConnectionAddr, ScanOptions};
+use redis::{AsyncConnectionConfig, AsyncTypedCommands, ScanOptions};
 
 /// The timeouts of a plain connection, whose defaults are too short for a busy machine.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -41,7 +41,7 @@ pub struct Demo {
 pub enum Backend {
     /// In this process.
     Memory(MemoryStore),
-    /// On a server, or on a Cluster.
+    /// On Redis, in any topology.
     Redis {
         /// The URL of the server, or of any node.
         url: String,
@@ -67,11 +67,10 @@ impl Demo {
 
     /// Opens a store that shares nothing with the others but the data, as another process would.
     pub async fn store(&self) -> Result<StoreHandle> {
-        let settings = settings(&self.namespace);
         let store: StoreHandle = match &self.backend {
-            Backend::Memory(memory) => memory.independent(settings)?.into(),
+            Backend::Memory(memory) => memory.independent().into(),
             Backend::Redis { url, .. } => {
-                RedisStore::builder(url).settings(settings).connect().await?.into()
+                RedisStore::builder(url).settings(settings(&self.namespace)).connect().await?.into()
             }
         };
         self.opened.lock().push(store.clone());
@@ -117,26 +116,11 @@ fn settings(namespace: &str) -> Settings {
     Settings::default().namespace(namespace)
 }
 
-/// Connects to `url` or, if that is a Cluster node without `key`, to the node that it points to.
+/// A plain connection to the primary that holds `key`.
 async fn connect_to_owner(url: &str, key: &str) -> Result<MultiplexedConnection> {
     let patient = AsyncConnectionConfig::new()
         .set_connection_timeout(Some(PATIENCE))
         .set_response_timeout(Some(PATIENCE));
-    let client = Client::open(url)?;
-    let mut connection = client.get_multiplexed_async_connection_with_config(&patient).await?;
-    let Err(error) = connection.exists(key).await else { return Ok(connection) };
-    let Some((host, port)) = error.redirect_node().and_then(|(node, _)| node.rsplit_once(':'))
-    else {
-        return Err(error.into());
-    };
-
-    let info = client.get_connection_info().clone();
-    let mut address = info.addr().clone();
-    if let ConnectionAddr::Tcp(old_host, old_port)
-    | ConnectionAddr::TcpTls { host: old_host, port: old_port, .. } = &mut address
-    {
-        (*old_host, *old_port) = (host.to_owned(), port.parse()?);
-    }
-    let owner = Client::open(info.set_addr(address))?;
+    let owner = RedisStore::connect(url).await?.client_for(&key.into());
     Ok(owner.get_multiplexed_async_connection_with_config(&patient).await?)
 }

@@ -160,7 +160,7 @@ async fn faults_stay_with_the_store_that_they_were_injected_into() -> Result<()>
     let (store, _) = store_with_a_page().await?;
     store.inject(Fault::Conflict);
     store.inject(Fault::Outage(60 * SECOND));
-    assert_eq!(view(&store.independent(Settings::default())?.repository()).await?, 1);
+    assert_eq!(view(&store.independent().repository()).await?, 1);
     Ok(())
 }
 

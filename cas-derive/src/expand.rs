@@ -79,6 +79,7 @@ pub fn field_handles(entity: &Entity) -> (TokenStream, TokenStream) {
     });
     let definition = quote! {
         #[doc(hidden)]
+        #[allow(dead_code)]
         #vis struct __Fields #impl_generics #where_clause {
             #(#members,)*
             __entity: ::core::marker::PhantomData<fn() -> #ident #ty_generics>,

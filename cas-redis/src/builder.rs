@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cas_core::{Error, ErrorKind, Result, Settings, StoreHandle};
@@ -122,7 +123,8 @@ impl Builder {
         let topology = discovery.await?;
         let committer =
             Committer::new(self.protocol, self.settings.helper_prefix(), self.replication_timeout);
-        StoreHandle::new(Backend { topology, committer }, self.settings).map(RedisStore)
+        let backend = Backend { topology: Arc::clone(&topology), committer };
+        Ok(RedisStore { handle: StoreHandle::new(backend, self.settings)?, topology })
     }
 }
 

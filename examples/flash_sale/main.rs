@@ -29,29 +29,35 @@ struct Stock {
     left: i64,
 }
 
-/// Takes one unit for `order`, and says whether one was left.
-async fn buy(stock: &Repo<Stock>, order: Order) -> cas_core::Result<bool> {
-    let mut sold = false;
-    let mut take_one = |old: Option<Stock>| {
-        let available = old.filter(|stock| stock.left > 0);
-        // The closure may run several times. The last run is the one that counts.
-        sold = available.is_some();
-        match available {
-            Some(old) => {
-                Change::write(Stock { left: old.left - 1, ..old }).publish(&ORDERS, &order)
-            }
-            None => Change::keep(),
-        }
+enum NoSale {
+    SoldOut,
+    Failed(cas_core::Error),
+}
+
+impl From<cas_core::Error> for NoSale {
+    fn from(error: cas_core::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Takes one unit and publishes `order`, both or neither.
+async fn buy(stock: &Repo<Stock>, order: Order) -> Result<(), NoSale> {
+    let take_one = |old: Option<Stock>| {
+        let old = old.filter(|stock| stock.left > 0).ok_or(NoSale::SoldOut)?;
+        Ok(Change::write(Stock { left: old.left - 1, ..old }).publish(&ORDERS, &order))
     };
-    stock.apply(PRODUCT, &mut take_one).await?;
-    Ok(sold)
+    stock.try_apply(PRODUCT, take_one).await.map(drop)
 }
 
 /// One buyer's tries. Gives the number of units that the buyer got.
 async fn shop(stock: Repo<Stock>, buyer: u32) -> cas_core::Result<i64> {
     let mut bought = 0;
     for number in 0..TRIES {
-        bought += i64::from(buy(&stock, Order { buyer, number }).await?);
+        match buy(&stock, Order { buyer, number }).await {
+            Ok(()) => bought += 1,
+            Err(NoSale::SoldOut) => {}
+            Err(NoSale::Failed(error)) => return Err(error),
+        }
     }
     Ok(bought)
 }

@@ -11,7 +11,7 @@ use redis::aio::MultiplexedConnection;
 use redis::streams::StreamReadOptions;
 use serde::{Deserialize, Serialize};
 
-pub const ORDERS: Outbox<Order> = Outbox::new("new-orders");
+pub static ORDERS: Outbox<Order> = Outbox::new("new-orders");
 
 const GROUP: &str = "order-workers";
 

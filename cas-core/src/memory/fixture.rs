@@ -12,7 +12,7 @@ use crate::{Key, Record, Settings, StoreHandle};
 #[async_trait]
 impl Fixture for MemoryStore {
     async fn open(&self, settings: Settings) -> StoreHandle {
-        self.independent(settings).expect("the settings are valid").into()
+        self.independent_with(settings).expect("the settings are valid").into()
     }
 
     async fn set_fields(&self, key: &Key, fields: &[(&str, &str)]) {

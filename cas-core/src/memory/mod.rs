@@ -70,7 +70,13 @@ impl MemoryStore {
 
     /// Another store on the same data that shares nothing else with this one, like a second process
     /// on one server. Its calls are not merged with this store's, so they can conflict.
-    pub fn independent(&self, settings: Settings) -> Result<Self> {
+    #[must_use]
+    pub fn independent(&self) -> Self {
+        self.independent_with(self.engine.settings.clone()).expect("the settings were valid before")
+    }
+
+    /// Like [`independent`](Self::independent), with other settings.
+    pub fn independent_with(&self, settings: Settings) -> Result<Self> {
         Self::over(Arc::clone(&self.data), settings)
     }
 

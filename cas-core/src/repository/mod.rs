@@ -217,6 +217,28 @@ pub trait Repository<T: Versioned>: Send + Sync {
         modify_present(self, id, move |mut value| modify(&mut value).map(|output| (value, output)))
     }
 
+    /// [`apply`](Self::apply) for a closure that can refuse. A refusal writes nothing.
+    fn try_apply<E: From<Error> + Send>(
+        &self,
+        id: &T::Id<'_>,
+        mut decide: impl FnMut(Option<T>) -> Result<Change<T>, E> + Send,
+    ) -> impl Future<Output = Result<Option<Stored<T>>, E>> + Send
+    where
+        Self: Sized,
+    {
+        async move {
+            let mut refusal = None;
+            let mut decide = |old| {
+                let change;
+                (change, refusal) =
+                    decide(old).map_or_else(|e| (Change::keep(), Some(e)), |c| (c, None));
+                change
+            };
+            let entity = self.apply(id, &mut decide).await?;
+            refusal.map_or(Ok(entity), Err)
+        }
+    }
+
     /// [`try_update_with`](Self::try_update_with) for a closure that awaits, say another service.
     /// It holds up nobody unless it keeps losing, in which case it takes a turn.
     fn update_async<E: From<Error> + Send, F: Future<Output = Result<T, E>> + Send>(

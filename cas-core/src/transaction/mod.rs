@@ -51,16 +51,25 @@ impl Transaction {
         id: &T::Id<'_>,
         modify: impl FnOnce(&mut T) -> R,
     ) -> Result<R> {
+        self.try_modify(id, |value| Ok(modify(value))).await
+    }
+
+    /// [`modify`](Self::modify) for a closure that can refuse. A refusal leaves the entity as it was.
+    pub async fn try_modify<T: Versioned, R, E: From<Error>>(
+        &self,
+        id: &T::Id<'_>,
+        modify: impl FnOnce(&mut T) -> Result<R, E>,
+    ) -> Result<R, E> {
         let mut output = None;
-        let decide = |old: Option<T>| match old {
-            Some(mut value) => {
-                output = Some(modify(&mut value));
-                Change::write(value)
+        let decide = |old: Option<T>| {
+            let Some(mut value) = old else { return Change::keep().when(Condition::Present) };
+            match output.insert(modify(&mut value)) {
+                Ok(_) => Change::write(value),
+                Err(_) => Change::keep(),
             }
-            None => Change::keep().when(Condition::Present),
         };
         self.apply(id, decide).await?;
-        Ok(output.expect("the closure ran, or the entity was not found"))
+        output.expect("the closure ran, or the entity was not found")
     }
 
     /// Stores a new entity, or fails with [`AlreadyExists`](ErrorKind::AlreadyExists).

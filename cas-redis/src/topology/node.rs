@@ -18,7 +18,7 @@ const MAX_PRIVATE: usize = 16;
 const MAX_DOUBLINGS: u32 = 3;
 
 pub(crate) struct Node {
-    client: Client,
+    pub client: Client,
     /// Host and port, or a path: no credentials.
     pub address: String,
     timeout: Duration,
