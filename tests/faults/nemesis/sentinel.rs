@@ -51,6 +51,7 @@ impl Nemesis for Sentinels {
     }
 
     async fn strike(&mut self, fault: Fault, workload: &Workload, rng: &mut Rng) {
+        // Killed connections include the sentinels' own. Too many in a row could start a failover.
         self.wait_until_healthy().await;
         let replica = self.replicas().await.pop().expect("the primary has a replica");
         let pair = Pair { primary: self.primary().await, replica };
