@@ -20,9 +20,9 @@ mod run;
 mod verdict;
 mod workload;
 
-use cas_tests::{Cluster, Sentinels};
+use cas_tests::Sentinels;
 
-use crate::nemesis::Standalone;
+use crate::nemesis::{Shards, Standalone};
 use crate::run::run;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -32,7 +32,7 @@ async fn promises_hold_on_one_server_behind_a_bad_network() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn promises_hold_on_a_cluster_that_reshards_and_fails_over() {
-    run::<Cluster>().await;
+    run::<Shards>().await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -44,6 +44,7 @@ pub async fn run<N: Nemesis>() {
     let workload = Workload::start(&stores, &mut rng);
     workload.recover().await;
     for (index, &fault) in faults.iter().enumerate() {
+        nemesis.prepare(fault).await;
         let began = workload.now();
         nemesis.strike(fault, &workload, &mut rng).await;
         workload.recover().await;

@@ -1,25 +1,34 @@
 //! A Cluster of three primaries with a replica each.
 
+use std::time::Duration;
+
 use cas_tests::{Cluster, Server};
 use fastrand::Rng;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::replication::Pair;
+use super::replication::{Failover, Pair};
 use super::server::Mishap;
 use super::{Nemesis, a_while};
 use crate::workload::{TRACKS, Workload, tag};
+
+/// Twice the node timeout. A node that stands again sooner can reuse the votes of its last election,
+/// and then claims its slots under an old epoch that the others never accept.
+const BETWEEN_FAILOVERS: Duration = Duration::from_secs(3);
+
+pub struct Shards {
+    cluster: Cluster,
+    next_failover: Instant,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     Server(Mishap),
     StalledReplica,
     Resharding,
-    PlannedFailover,
-    CrashFailover,
-    FrozenPrimaryFailover,
+    Failover(Failover),
 }
 
-impl Nemesis for Cluster {
+impl Nemesis for Shards {
     type Fault = Fault;
 
     const NAME: &str = "Cluster";
@@ -31,56 +40,67 @@ impl Nemesis for Cluster {
         (Fault::Server(Mishap::EvictedReceipts), 25),
         (Fault::StalledReplica, 10),
         (Fault::Resharding, 8),
-        (Fault::PlannedFailover, 3),
-        (Fault::CrashFailover, 2),
-        (Fault::FrozenPrimaryFailover, 1),
+        (Fault::Failover(Failover::Planned), 3),
+        (Fault::Failover(Failover::Crash), 2),
+        (Fault::Failover(Failover::FrozenPrimary), 1),
     ];
 
     async fn set_up(_: &mut Rng) -> Self {
-        Self::start_with_replicas().await
+        Self { cluster: Cluster::start_with_replicas().await, next_failover: Instant::now() }
     }
 
     fn url_for(&self, store: usize) -> String {
-        self.nodes()[store].url()
+        self.cluster.nodes()[store].url()
     }
 
     async fn home_of(&self, key: &str) -> Server {
-        self.primary_of(key).await
+        self.cluster.primary_of(key).await
     }
 
     fn is_failover(fault: Fault) -> bool {
         // A planned one loses no write and leaves no stale primary, so it is judged in full.
-        matches!(fault, Fault::CrashFailover | Fault::FrozenPrimaryFailover)
+        matches!(fault, Fault::Failover(Failover::Crash | Failover::FrozenPrimary))
+    }
+
+    async fn prepare(&self, fault: Fault) {
+        if let Fault::Failover(_) = fault {
+            sleep_until(self.next_failover).await;
+        }
     }
 
     async fn strike(&mut self, fault: Fault, workload: &Workload, rng: &mut Rng) {
-        let slot = self.slot_of(&tag(rng.usize(..TRACKS))).await;
-        let primary = self.owner_of(slot).await;
-        let replica = self.replicas_of(&primary).await.pop().expect("each primary has a replica");
+        let cluster = &self.cluster;
+        let slot = cluster.slot_of(&tag(rng.usize(..TRACKS))).await;
+        let primary = cluster.owner_of(slot).await;
+        let replica =
+            cluster.replicas_of(&primary).await.pop().expect("each primary has a replica");
         let pair = Pair { primary, replica };
         match fault {
             Fault::Server(mishap) => mishap.befall(&pair.primary, workload).await,
             Fault::StalledReplica => pair.stall_replica(workload).await,
             Fault::Resharding => {
-                let mut others = self.primaries().await;
+                let mut others = cluster.primaries().await;
                 others.retain(|other| *other != pair.primary);
                 let target = rng.choice(&others).expect("there are three primaries");
-                let migration = self.begin_migration(slot, target).await;
+                let migration = cluster.begin_migration(slot, target).await;
                 sleep(a_while(rng) / 2).await;
                 migration.move_keys().await;
                 sleep(a_while(rng) / 2).await;
                 migration.finish().await;
             }
-            Fault::PlannedFailover => _ = self.fail_over(&pair.primary).await,
-            Fault::CrashFailover => {
+            Fault::Failover(Failover::Planned) => _ = cluster.fail_over(&pair.primary).await,
+            Fault::Failover(Failover::Crash) => {
                 pair.crash_with_unreplicated_writes(workload).await;
-                self.wait_until_healthy().await;
-                self.rejoin(&pair.primary).await;
+                cluster.wait_until_healthy().await;
+                cluster.rejoin(&pair.primary).await;
             }
-            Fault::FrozenPrimaryFailover => {
-                pair.freeze_primary(self.wait_until_healthy()).await;
-                self.wait_until_healthy().await;
+            Fault::Failover(Failover::FrozenPrimary) => {
+                pair.freeze_primary(cluster.wait_until_healthy()).await;
+                cluster.wait_until_healthy().await;
             }
+        }
+        if let Fault::Failover(_) = fault {
+            self.next_failover = Instant::now() + BETWEEN_FAILOVERS;
         }
     }
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 use cas_tests::Server;
 use fastrand::Rng;
 
+pub use self::cluster::Shards;
 pub use self::standalone::Standalone;
 use crate::workload::Workload;
 
@@ -40,8 +41,11 @@ pub trait Nemesis: Sized {
     /// The primary that holds `key`.
     async fn home_of(&self, key: &str) -> Server;
 
-    /// Whether `fault` replaces a primary, around which less is promised.
+    /// Whether `fault` is a failover that can lose writes or leave a stale primary.
     fn is_failover(fault: Self::Fault) -> bool;
+
+    /// Waits until the servers can bear `fault`.
+    async fn prepare(&self, _fault: Self::Fault) {}
 
     /// Causes `fault`, makes sure that it has happened, and repairs the servers.
     async fn strike(&mut self, fault: Self::Fault, workload: &Workload, rng: &mut Rng);

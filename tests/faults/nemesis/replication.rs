@@ -8,6 +8,14 @@ use crate::workload::Workload;
 /// Enough to be sure that several stores are among the callers.
 const CALLS: usize = 12;
 
+/// The ways in which a replica comes to replace its primary.
+#[derive(Clone, Copy, Debug)]
+pub enum Failover {
+    Planned,
+    Crash,
+    FrozenPrimary,
+}
+
 pub struct Pair {
     pub primary: Server,
     pub replica: Server,

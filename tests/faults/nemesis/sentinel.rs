@@ -4,7 +4,7 @@ use cas_tests::{Sentinels, Server};
 use fastrand::Rng;
 use tokio::time::sleep;
 
-use super::replication::Pair;
+use super::replication::{Failover, Pair};
 use super::server::Mishap;
 use super::{Nemesis, a_while};
 use crate::workload::Workload;
@@ -13,9 +13,7 @@ use crate::workload::Workload;
 pub enum Fault {
     Server(Mishap),
     StalledReplica,
-    PlannedFailover,
-    CrashFailover,
-    FrozenPrimaryFailover,
+    Failover(Failover),
 }
 
 impl Nemesis for Sentinels {
@@ -29,9 +27,9 @@ impl Nemesis for Sentinels {
         (Fault::Server(Mishap::OutOfMemory), 12),
         (Fault::Server(Mishap::EvictedReceipts), 27),
         (Fault::StalledReplica, 10),
-        (Fault::PlannedFailover, 1),
-        (Fault::CrashFailover, 2),
-        (Fault::FrozenPrimaryFailover, 1),
+        (Fault::Failover(Failover::Planned), 1),
+        (Fault::Failover(Failover::Crash), 2),
+        (Fault::Failover(Failover::FrozenPrimary), 1),
     ];
 
     async fn set_up(_: &mut Rng) -> Self {
@@ -47,24 +45,27 @@ impl Nemesis for Sentinels {
     }
 
     fn is_failover(fault: Fault) -> bool {
-        !matches!(fault, Fault::Server(_) | Fault::StalledReplica)
+        matches!(fault, Fault::Failover(_))
+    }
+
+    async fn prepare(&self, _: Fault) {
+        // Killed connections include the sentinels' own. Too many in a row could start a failover.
+        self.wait_until_healthy().await;
     }
 
     async fn strike(&mut self, fault: Fault, workload: &Workload, rng: &mut Rng) {
-        // Killed connections include the sentinels' own. Too many in a row could start a failover.
-        self.wait_until_healthy().await;
         let replica = self.replicas().await.pop().expect("the primary has a replica");
         let pair = Pair { primary: self.primary().await, replica };
         match fault {
             Fault::Server(mishap) => mishap.befall(&pair.primary, workload).await,
             Fault::StalledReplica => pair.stall_replica(workload).await,
-            Fault::PlannedFailover => _ = self.fail_over().await,
-            Fault::CrashFailover => {
+            Fault::Failover(Failover::Planned) => _ = self.fail_over().await,
+            Fault::Failover(Failover::Crash) => {
                 pair.crash_with_unreplicated_writes(workload).await;
                 self.wait_until_healthy().await;
                 self.rejoin(&pair.primary).await;
             }
-            Fault::FrozenPrimaryFailover => {
+            Fault::Failover(Failover::FrozenPrimary) => {
                 pair.freeze_primary(self.wait_until_healthy()).await;
                 // There are two primaries now. The sentinels would take ten seconds to end that.
                 sleep(a_while(rng)).await;
