@@ -8,6 +8,7 @@ pub struct Key(pub(crate) CompactString);
 
 impl Key {
     /// The key as the server sees it.
+    #[inline]
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -1,7 +1,7 @@
 //! From a typed [`Change`] to the untyped [`Action`] that a store can apply.
 
 use crate::change::{Condition, Effect};
-use crate::codec::{self, Draft};
+use crate::codec::{self, Draft, Memo};
 use crate::engine::Engine;
 use crate::store::{Action, Message, Patch, Update};
 use crate::{Change, Error, ErrorKind, Expiry, Key, Record, Result, Stored, Version, Versioned};
@@ -61,15 +61,33 @@ impl Planner<'_> {
         &self,
         decide: impl FnOnce(Option<T>) -> Change<T>,
     ) -> Result<Plan<T>> {
+        self.decide_sharing(None, decide)
+    }
+
+    /// [`decide`](Self::decide) on a key that other calls use too, and which has a memo for them.
+    pub fn decide_sharing<T: Versioned>(
+        &self,
+        mut memo: Option<&mut Memo>,
+        decide: impl FnOnce(Option<T>) -> Change<T>,
+    ) -> Result<Plan<T>> {
         let version = self.version::<T>()?;
-        let (draft, old) = Draft::open(self.key, self.record)?;
-        self.plan(draft, version, decide(old))
+        let (mut draft, old) = match &mut memo {
+            Some(memo) => memo.open(self.key, self.record)?,
+            None => Draft::open(self.key, self.record)?,
+        };
+        let plan = self.plan(&mut draft, version, decide(old))?;
+        if let (Some(memo), Action::Update(_), After::Written(new)) =
+            (memo, &plan.action, &plan.after)
+        {
+            memo.fill(draft, &new.value);
+        }
+        Ok(plan)
     }
 
     /// Plans `change` without decoding the entity. A garbled version counts as number 0.
     pub fn blindly<T: Versioned>(&self, change: Change<T>) -> Result<Plan<T>> {
         let version = self.version::<T>().unwrap_or_else(|_| Some(Version::fresh(0)));
-        self.plan(Draft::blind(), version, change)
+        self.plan(&mut Draft::blind(), version, change)
     }
 
     /// The version of the entity, if it exists.
@@ -80,15 +98,17 @@ impl Planner<'_> {
 
     pub fn plan<T: Versioned>(
         &self,
-        draft: Draft,
+        draft: &mut Draft,
         version: Option<Version>,
         change: Change<T>,
     ) -> Result<Plan<T>> {
         if let Some(condition) = change.condition {
             self.require(condition, version)?;
         }
-        let messages = change.messages.into_iter().map(|message| self.address(message?));
-        let messages = messages.collect::<Result<_>>()?;
+        let mut messages = Vec::new();
+        for message in change.messages {
+            messages.push(self.address(message?)?);
+        }
         let (action, after) = match (change.effect, version) {
             (Effect::Write(value), _) => {
                 self.write(draft, version, value, change.expiry.unwrap_or(self.expiry))?
@@ -126,7 +146,7 @@ impl Planner<'_> {
 
     fn write<T: Versioned>(
         &self,
-        draft: Draft,
+        draft: &mut Draft,
         version: Option<Version>,
         value: T,
         expiry: Expiry,
@@ -153,6 +173,7 @@ impl Planner<'_> {
     }
 
     /// An entity that is over the limit already can still shrink.
+    #[inline]
     fn check_size(&self, patch: &Patch) -> Result<()> {
         let (limit, before) = (self.engine.settings.max_entity_size, self.record.size());
         if before + patch.size() <= limit {

@@ -32,16 +32,19 @@ impl Record {
     }
 
     /// Whether the key is absent.
+    #[inline]
     pub fn is_absent(&self) -> bool {
         self.version.is_none() && self.fields.0.is_empty()
     }
 
     /// The `_version` field, if there is a well-formed one.
+    #[inline]
     pub fn version(&self) -> Option<Version> {
         self.version
     }
 
     /// The bytes of the field called `name`.
+    #[inline]
     pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&[u8]> {
         self.fields.get(name.as_ref()).map(|value| &value[..])
     }
@@ -52,6 +55,7 @@ impl Record {
     }
 
     /// The bytes in all names and values but the version.
+    #[inline]
     pub(crate) fn size(&self) -> usize {
         self.fields().map(|(name, value)| name.len() + value.len()).sum()
     }
@@ -113,15 +117,18 @@ pub struct Patch(Fields<Option<Bytes>>);
 
 impl Patch {
     /// Each field's name, and its new value or `None` to remove it.
+    #[inline]
     pub fn changes(&self) -> impl ExactSizeIterator<Item = (&[u8], Option<&[u8]>)> + Clone {
         self.0.0.iter().map(|(name, value)| (&name[..], value.as_deref()))
     }
 
     /// The bytes in all names and new values.
+    #[inline]
     pub(crate) fn size(&self) -> usize {
         self.changes().map(|(name, value)| name.len() + value.map_or(0, <[u8]>::len)).sum()
     }
 
+    #[inline]
     pub(crate) fn set(&mut self, name: &str, value: &[u8]) {
         self.0.insert(name.as_bytes(), Some(Bytes::from_slice(value)));
     }
@@ -179,6 +186,7 @@ impl<V> Fields<V> {
 }
 
 /// Shorter names first, so that most comparisons never read the bytes.
+#[inline]
 fn order(left: &[u8], right: &[u8]) -> Ordering {
     left.len().cmp(&right.len()).then_with(|| left.cmp(right))
 }

@@ -42,6 +42,7 @@ impl Stats {
 }
 
 impl AddAssign for Stats {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         self.updates += other.updates;
         self.commits += other.commits;

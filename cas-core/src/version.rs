@@ -1,6 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use arrayvec::ArrayVec;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{Error, ErrorKind};
@@ -52,22 +53,34 @@ impl Version {
 
     /// The text of this version, as `Display` writes it, without the formatting machinery.
     pub fn to_bytes(&self) -> impl AsRef<[u8]> + use<> {
-        let mut text = smallvec::SmallVec::<[u8; 40]>::new();
-        text.extend_from_slice(itoa::Buffer::new().format(self.number).as_bytes());
-        text.push(b'-');
-        let digits: [u8; 16] = std::array::from_fn(|place| {
-            b"0123456789abcdef"[(self.nonce >> (60 - 4 * place)) as usize & 0xf]
-        });
-        text.extend_from_slice(&digits);
+        let mut text = ArrayVec::<u8, 37>::new();
+        let mut nonce = [b'-'; 17];
+        for (place, digit) in nonce[1..].iter_mut().enumerate() {
+            *digit = b"0123456789abcdef"[(self.nonce >> (60 - 4 * place)) as usize & 0xf];
+        }
+        for part in [itoa::Buffer::new().format(self.number).as_bytes(), &nonce] {
+            text.try_extend_from_slice(part).expect("a `u64` has 20 digits at most");
+        }
         text
     }
 
     /// Accepts only what `Display` writes, because servers compare versions as text.
     pub(crate) fn parse(text: &[u8]) -> Option<Self> {
-        let (number, nonce) = str::from_utf8(text).ok()?.split_once('-')?;
-        let version = Self::new(number.parse().ok()?, u64::from_str_radix(nonce, 16).ok()?);
-        (version.to_bytes().as_ref() == text).then_some(version)
+        let (number @ ([b'0'] | [b'1'..=b'9', ..]), [b'-', nonce @ ..]) =
+            text.split_last_chunk::<17>()?
+        else {
+            return None;
+        };
+        Some(Self::new(digits::<10>(number)?, digits::<16>(nonce)?))
     }
+}
+
+/// The value of lower-case digits, if it fits.
+fn digits<const RADIX: u32>(text: &[u8]) -> Option<u64> {
+    text.iter().try_fold(0u64, |value, &byte| {
+        let digit = char::from(byte).to_digit(RADIX).filter(|_| !byte.is_ascii_uppercase())?;
+        value.checked_mul(RADIX.into())?.checked_add(digit.into())
+    })
 }
 
 impl fmt::Display for Version {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cas_core::{
     Change, Error, ErrorKind, Fault, MemoryStore, Outbox, Record, Repo, Repository, Result,
-    RetryPolicy, Settings, Versioned,
+    RetryPolicy, Versioned,
 };
 use futures_util::StreamExt;
 use tokio::time::{Instant, advance, sleep};
@@ -232,5 +232,66 @@ async fn messages_are_taken_once_and_only_if_they_decode() -> Result<()> {
     assert_eq!(mistyped.unwrap_err().kind(), ErrorKind::Unreadable);
     assert_eq!(store.take_messages(&log)?, ["deleted"]);
     assert!(store.take_messages(&log)?.is_empty());
+    Ok(())
+}
+
+/// On a hot key a closure gets a copy of its neighbour's value rather than a decoded one.
+#[tokio::test]
+async fn a_closure_never_sees_what_a_neighbour_left_unstored() -> Result<()> {
+    #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+    struct Inner {
+        #[serde(skip)]
+        note: u32,
+    }
+
+    #[derive(Versioned, Clone, Default)]
+    struct Nested {
+        id: u32,
+        text: String,
+        inner: Inner,
+    }
+
+    #[derive(Versioned, Clone, Default)]
+    struct Flat {
+        id: u32,
+        text: String,
+        #[versioned(skip)]
+        note: u32,
+    }
+
+    let store = MemoryStore::new();
+    let (nested, flat) = (store.repository::<Nested>(), store.repository::<Flat>());
+    nested.create(Nested::default()).await?;
+    flat.create(Flat::default()).await?;
+    let nested = nested.update_many([&0; 20], |old| {
+        assert_eq!(old.inner.note, 0);
+        Nested { text: old.text + "x", inner: Inner { note: 1 }, id: 0 }
+    });
+    let flat = flat.update_many([&0; 20], |old| {
+        assert_eq!(old.note, 0);
+        Flat { text: old.text + "x", note: 1, id: 0 }
+    });
+    assert!(nested.await.iter().all(Result::is_ok) && flat.await.iter().all(Result::is_ok));
+    assert_eq!(store.stats().merged_calls, 2 * 19);
+    Ok(())
+}
+
+#[tokio::test]
+async fn merged_changes_that_undo_each_other_are_each_stored() -> Result<()> {
+    #[derive(Versioned, Clone)]
+    struct Lamp {
+        id: u32,
+        on: bool,
+        label: Option<String>,
+    }
+
+    let lamps = MemoryStore::new().repository::<Lamp>();
+    lamps.create(Lamp { id: 0, on: false, label: None }).await?;
+    let switch = |old: Lamp| Lamp { on: !old.on, ..old };
+    lamps.update_many([&0; 7], switch).await;
+    let relabel = |old: Lamp| Lamp { label: old.label.xor(Some("hall".into())), ..old };
+    lamps.update_many([&0; 4], relabel).await;
+    let lamp = lamps.get(&0).await?.expect("it was created");
+    assert_eq!((lamp.value.on, lamp.value.label, lamp.version.number()), (true, None, 12));
     Ok(())
 }

@@ -147,6 +147,7 @@ fn schema(entity: &Entity) -> TokenStream {
         quote!(__cas::IdPart { field: #index, hash_tag: #hash_tag, spells: __cas::spells::<#ty> })
     });
     let id_parts = entity.ids().count();
+    let skips_fields = entity.stored().count() < entity.fields.len();
     let ttl = optional(value(&attrs.ttl).map(|ttl| {
         let (seconds, nanos) = (ttl.as_secs(), ttl.subsec_nanos());
         quote!(::core::time::Duration::new(#seconds, #nanos))
@@ -179,6 +180,7 @@ fn schema(entity: &Entity) -> TokenStream {
             upgrade: #upgrade,
             layout: __cas::Layout::#layout,
             fields: &[#(#fields),*],
+            skips_fields: #skips_fields,
         };
     }
 }

@@ -18,19 +18,31 @@ pub(super) struct Baseline {
     /// Where the next field to compare begins.
     next: usize,
     end: usize,
+    /// Whether some field of the new value has a trace of another length than the old.
+    resized: bool,
+    met_struct: bool,
 }
 
 impl Baseline {
     pub(super) fn of<T: Versioned>(old: &T) -> Result<Self> {
-        let mut baseline = Self { traces: Vec::with_capacity(CAPACITY), next: 0, end: 0 };
+        let mut baseline = Self { traces: Vec::with_capacity(CAPACITY), ..Self::default() };
         old.__visit(&mut baseline)?;
         Ok(baseline)
     }
 
     /// Whether `value` differs from the old value's next field.
     pub(super) fn next_differs<V: Storable>(&mut self, value: &V) -> Result<bool, Flaw> {
-        trace(value, self.scratch())?;
+        self.met_struct |= trace(value, self.scratch())?;
         Ok(self.advance())
+    }
+
+    /// The baseline of `new`, whose every field has been compared, unless it may hide state.
+    pub(super) fn succeed<T: Versioned>(self, new: &T) -> Option<Self> {
+        match self {
+            Self { met_struct: true, .. } => None,
+            Self { resized: true, .. } => Self::of(new).ok(),
+            _ => Some(Self { next: 0, ..self }),
+        }
     }
 
     /// A buffer to append to. What was appended earlier is gone.
@@ -40,13 +52,21 @@ impl Baseline {
         &mut self.traces
     }
 
-    /// Passes the next field, and tells whether it differs from the trace in the scratch space.
+    /// Passes the next field, and tells whether it differs from the trace in the scratch space, which
+    /// takes its place if it fits.
+    #[inline]
     fn advance(&mut self) -> bool {
-        let (old, new) = self.traces.split_at(self.end);
-        let Some((len, rest)) = old[self.next..].split_first_chunk() else { return true };
-        let len = usize::from_ne_bytes(*len);
-        self.next += LEN + len;
-        rest[..len] != *new
+        let (old, new) = self.traces.split_at_mut(self.end);
+        let field = old[self.next..].split_first_chunk_mut();
+        let old = field.map_or(&mut [][..], |(len, rest)| &mut rest[..usize::from_ne_bytes(*len)]);
+        self.next = self.end.min(self.next + LEN + old.len());
+        let differs = old != new;
+        if old.len() != new.len() {
+            self.resized = true;
+        } else if differs {
+            old.copy_from_slice(new);
+        }
+        differs
     }
 }
 

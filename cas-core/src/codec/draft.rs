@@ -57,7 +57,7 @@ impl Draft {
     ///
     /// It leaves the version and the counter to the caller.
     pub(crate) fn patch<T: Versioned>(
-        mut self,
+        &mut self,
         namespace: &str,
         key: &Key,
         record: &Record,
@@ -72,7 +72,7 @@ impl Draft {
             key,
             origin: self.origin,
             stored: self.view.as_ref().map_or(record, |view| &view.fields),
-            baseline: self.baseline,
+            baseline: &mut self.baseline,
             changed: false,
             id_changed: false,
             patch: Patch::default(),
@@ -87,11 +87,19 @@ impl Draft {
             return Err(Error::at(key, ErrorKind::InvalidInput, message));
         }
         let mut patch = writer.finish();
-        if let Some(view) = self.view {
+        if let Some(view) = self.view.take() {
             patch = view.close(schema, patch);
         }
         stamp_schema(schema, self.origin, record, &mut patch);
         Ok(Some(patch))
+    }
+
+    /// The draft that opening the patched record would give, if `new` is just what that would read.
+    pub(super) fn succeed<T: Versioned>(self, new: &T) -> Option<Self> {
+        if T::SCHEMA.skips_fields || !matches!(T::SCHEMA.layout, Layout::Hash) {
+            return None;
+        }
+        Some(Self { origin: Origin::Complete, baseline: self.baseline.succeed(new)?, view: None })
     }
 }
 
@@ -120,7 +128,7 @@ struct Writer<'a> {
     key: &'a Key,
     origin: Origin,
     stored: &'a Record,
-    baseline: Baseline,
+    baseline: &'a mut Baseline,
     changed: bool,
     id_changed: bool,
     patch: Patch,

@@ -13,6 +13,7 @@ mod format;
 mod guard;
 mod id;
 mod json;
+mod memo;
 mod message;
 mod reader;
 #[cfg(test)]
@@ -30,6 +31,7 @@ pub use format::{FieldVisitor, Storable};
 pub use id::{KeyWriter, spells};
 pub(crate) use id::{key_of, owns_key};
 pub use json::Json;
+pub(crate) use memo::Memo;
 pub(crate) use message::{decode_message, encode_message};
 pub use reader::Reader;
 pub(crate) use reader::decode;

@@ -3,6 +3,7 @@ use tokio::time::Instant;
 
 use super::head::{HeadId, Tick};
 use super::signal::Signal;
+use crate::codec::Memo;
 use crate::store::{Action, Commit, Message};
 
 /// A group takes no more keys or messages than this from further proposals.
@@ -30,14 +31,18 @@ pub(crate) struct Edit {
     /// The entity's counter field, if it has one.
     pub counter: Option<&'static str>,
     pub action: Action,
+    /// For the record as the action leaves it.
+    pub memo: Memo,
 }
 
 impl Proposal {
+    #[inline]
     pub fn writes(&self) -> bool {
         !self.messages.is_empty() || self.edits.iter().any(|edit| edit.action.writes())
     }
 
     /// Whether joining can make a group ever larger. Changes to one key only replace each other.
+    #[inline]
     pub(super) fn accumulates(&self) -> bool {
         self.edits.len() > 1 || !self.messages.is_empty()
     }

@@ -4,6 +4,7 @@ use tokio::time::Instant;
 
 use super::group::GroupId;
 use super::signal::Signal;
+use crate::codec::Memo;
 use crate::store::TurnId;
 use crate::{Error, Key, Record};
 
@@ -56,6 +57,7 @@ impl Head {
     }
 
     /// The hold of a call other than `call`, unless it has run out.
+    #[inline]
     pub fn hold_against(&self, call: Tick) -> Option<Hold> {
         self.hold.filter(|hold| hold.call != call && hold.until > Instant::now())
     }
@@ -73,6 +75,7 @@ pub(super) struct Tip {
     /// When the store last answered about this key, to a read or a commit.
     pub heard_at: Instant,
     pub source: Source,
+    pub memo: Memo,
 }
 
 /// How recent a tip must be for a call to build on it. A stale one is safe, but may mislead or lose.
@@ -85,6 +88,7 @@ pub(super) struct Freshness {
 }
 
 impl Freshness {
+    #[inline]
     pub fn accepts(&self, tip: &Tip) -> bool {
         tip.read_at >= self.read_since && tip.heard_at >= self.heard_since
     }

@@ -122,6 +122,7 @@ impl Engine {
         self.state.lock().stats.iter().copied().sum()
     }
 
+    #[inline]
     pub fn ensure_open(&self) -> Result<()> {
         self.state.lock().ensure_open()
     }
@@ -141,10 +142,12 @@ impl Engine {
 }
 
 impl State {
+    #[inline]
     fn ensure_open(&self) -> Result<()> {
         if self.closed { Err(Error::new(ErrorKind::Closed, "the store is closed")) } else { Ok(()) }
     }
 
+    #[inline]
     fn admit_call(&mut self, limit: usize) -> Result<()> {
         self.ensure_open()?;
         // The work of a dropped call stays queued, so the queues count too.
@@ -156,6 +159,7 @@ impl State {
         Ok(())
     }
 
+    #[inline]
     fn end_call(&mut self, topic: &Topic, stats: Stats) {
         self.waiting_calls -= 1;
         if self.stats.len() <= topic.index {

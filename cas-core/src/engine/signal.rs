@@ -53,6 +53,7 @@ impl Signal {
         debug_assert!(given.is_ok());
     }
 
+    #[inline]
     pub fn event(&self) -> Option<&Event> {
         self.0.event.get()
     }

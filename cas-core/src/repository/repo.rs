@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
 use super::{Inspection, Locking, Repository};
-use crate::codec::{self, Draft};
+use crate::codec::{self, Draft, Memo};
 use crate::engine::{Call, Edit, FirstView, Proposal, Subject, Verdict, View};
 use crate::plan::{After, Plan, Planner, entity_in};
 use crate::stats::Topic;
@@ -94,21 +94,28 @@ impl<T: Versioned> Repo<T> {
         &self,
         call: &mut Call<'_>,
         mut first_view: FirstView,
-        mut make_plan: impl FnMut(Planner<'_>) -> Result<Plan<T>>,
+        mut make_plan: impl FnMut(Planner<'_>, Option<&mut Memo>) -> Result<Plan<T>>,
     ) -> Result<Option<Stored<T>>> {
         loop {
             // The block keeps what is done with out of the future, which every waiting call holds.
             let (verdict, after, kept) = {
-                let View { head, record, changed, confirmed } =
+                let View { head, record, changed, confirmed, mut memo } =
                     call.view(first_view.take()).await?;
                 // An error may rest on a state that is never committed, so it is confirmed as a no-op is.
-                let (action, messages, after) = match make_plan(self.planner(call.key(), &record)) {
-                    Ok(Plan { action, messages, after }) => (action, messages, Ok(after)),
-                    Err(error) => (Action::Keep, Vec::new(), Err(error)),
-                };
+                let (action, messages, after) =
+                    match make_plan(self.planner(call.key(), &record), memo.as_mut()) {
+                        Ok(Plan { action, messages, after }) => (action, messages, Ok(after)),
+                        Err(error) => (Action::Keep, Vec::new(), Err(error)),
+                    };
                 // Letting go of the record allows the ledger to change it in place.
                 let kept = Some(record).filter(|_| matches!(after, Ok(After::Kept)));
-                let edit = Edit { head, seen: changed, counter: T::SCHEMA.counter, action };
+                let edit = Edit {
+                    head,
+                    seen: changed,
+                    counter: T::SCHEMA.counter,
+                    action,
+                    memo: memo.unwrap_or_default(),
+                };
                 let proposal = Proposal { edits: [edit].into(), messages, isolated: false };
                 if confirmed && !proposal.writes() {
                     return after?.into_entity(call.key(), kept.as_deref());
@@ -138,7 +145,7 @@ impl<T: Versioned> Repo<T> {
             let record = call.read().await?;
             let planner = self.planner(&key, &record);
             let version = planner.version::<T>()?;
-            let (draft, old) = Draft::open(&key, &record)?;
+            let (mut draft, old) = Draft::open(&key, &record)?;
             let change = match (locking, &only_run) {
                 (Locking::Optimistic, _) => decide(old).await,
                 (Locking::First, None) => {
@@ -151,7 +158,7 @@ impl<T: Versioned> Repo<T> {
                     return Err(Error::at(&key, ErrorKind::Conflict, message));
                 }
             };
-            let plan = planner.plan(draft, version, change)?;
+            let plan = planner.plan(&mut draft, version, change)?;
             let check = Check::unchanged(&record, T::SCHEMA.counter);
             if !plan.writes()
                 || call.commit(check, plan.action, plan.messages).await? == Verdict::Done
@@ -176,7 +183,8 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         decide: &mut (dyn FnMut(Option<T>) -> Change<T> + Send),
     ) -> Result<Option<Stored<T>>> {
         let (mut call, view) = self.begin_viewing("apply", self.key(id)?)?;
-        self.merged(&mut call, view, |planner| planner.decide(&mut *decide)).await
+        self.merged(&mut call, view, |planner, memo| planner.decide_sharing(memo, &mut *decide))
+            .await
     }
 
     async fn apply_async<'f>(
@@ -191,7 +199,11 @@ impl<T: Versioned> Repository<T> for Repo<T> {
 
     async fn apply_blind(&self, id: &T::Id<'_>, change: Change<T>) -> Result<Option<Stored<T>>> {
         let (mut call, view) = self.begin_viewing("apply_blind", self.key(id)?)?;
-        self.merged(&mut call, view, |planner| planner.blindly(change.clone())).await
+        self.merged(&mut call, view, |planner, memo| {
+            memo.map(std::mem::take);
+            planner.blindly(change.clone())
+        })
+        .await
     }
 
     async fn apply_increment(

@@ -51,6 +51,7 @@ impl Commit {
     }
 
     /// Whether this commit changes records or streams, as opposed to checking them or taking turns.
+    #[inline]
     pub fn writes(&self) -> bool {
         !self.messages.is_empty() || self.steps.iter().any(|step| step.action.writes())
     }
@@ -190,6 +191,7 @@ impl Ttl {
 
 impl Action {
     /// Whether this action changes a record.
+    #[inline]
     pub fn writes(&self) -> bool {
         matches!(self, Self::Update(_) | Self::Expire(_) | Self::Delete | Self::Add(_))
     }

@@ -82,6 +82,7 @@ impl Attempt {
                 seen: view.changed,
                 counter: T::SCHEMA.counter,
                 action: Action::Keep,
+                memo: Default::default(),
             },
         });
         let record = Arc::clone(&viewed.record);

@@ -49,7 +49,7 @@ impl Slot {
         self.commit(draft, &value)
     }
 
-    fn commit<T: Versioned>(&mut self, draft: Draft, value: &T) -> Result<Vec<String>> {
+    fn commit<T: Versioned>(&mut self, mut draft: Draft, value: &T) -> Result<Vec<String>> {
         let Some(patch) = draft.patch("", &self.key, &self.record, value)? else {
             return Ok(Vec::new());
         };

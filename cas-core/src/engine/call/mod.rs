@@ -123,6 +123,7 @@ impl<'a> Call<'a> {
         })
     }
 
+    #[inline]
     pub fn key(&self) -> &Key {
         &self.key
     }
@@ -212,16 +213,19 @@ impl<'a> Call<'a> {
     }
 
     /// The time now, unless the deadline has passed: a write sent then would only be left in doubt.
+    #[inline]
     fn ensure_time_left(&self) -> Result<Instant> {
         let now = Instant::now();
         if now < self.viewer.deadline { Ok(now) } else { Err(self.outage.timed_out(&self.key)) }
     }
 
+    #[inline]
     fn end_holds(&self, state: &mut State) {
         self.heads.iter().for_each(|&head| state.ledger.end_hold(head, self.viewer.call));
     }
 
     /// Adds the outcome of a commit to the statistics.
+    #[inline]
     fn count(
         &mut self,
         result: Result<(), Setback>,

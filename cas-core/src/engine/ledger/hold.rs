@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Ledger, View, Wait, give};
 use crate::Key;
-use crate::engine::head::{Bid, Freshness, HeadId, Hold, Tick};
+use crate::engine::head::{Bid, Freshness, Head, HeadId, Hold, Tick};
 use crate::engine::signal::Signal;
 
 /// How long other calls stand back for a closure before they run theirs regardless.
@@ -15,6 +15,7 @@ const COURTESY: Duration = Duration::from_millis(2);
 impl Ledger {
     /// Like [`view`](Self::view), for a closure that will run and propose without yielding. Closures
     /// on one head take turns, because of two that overlap only one could be accepted.
+    #[inline]
     pub fn view_and_hold(
         &mut self,
         id: HeadId,
@@ -25,14 +26,16 @@ impl Ledger {
         if let Some(hold) = self.heads[id.0].hold_against(call) {
             return Err(self.wait_for(id, hold));
         }
-        let view = self.view(id, call, freshness)?;
-        let hold = &mut self.heads[id.0].hold;
+        let mut view = self.view(id, call, freshness)?;
+        let Head { hold, tip, pins, .. } = &mut self.heads[id.0];
+        view.memo = tip.as_mut().filter(|_| *pins > 1).map(|tip| std::mem::take(&mut tip.memo));
         if hold.is_none_or(|hold| hold.call != call) {
             *hold = Some(Hold { call, until: now + COURTESY, firm: false });
         }
         Ok(view)
     }
 
+    #[inline]
     pub(super) fn yield_to_firm_hold(&mut self, id: HeadId, call: Tick) -> Result<(), Wait> {
         match self.heads[id.0].hold_against(call) {
             Some(hold) if hold.firm => Err(self.wait_for(id, hold)),
@@ -50,6 +53,7 @@ impl Ledger {
         self.heads[id.0].hold = Some(Hold { call, until, firm: true });
     }
 
+    #[inline]
     pub fn end_hold(&mut self, id: HeadId, call: Tick) {
         let head = &mut self.heads[id.0];
         if head.hold.take_if(|hold| hold.call == call).is_some() {

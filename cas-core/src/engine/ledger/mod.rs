@@ -24,6 +24,7 @@ use super::group::{Group, GroupId};
 use super::head::{Event, Freshness, Head, HeadId, Source, Tick, Tip};
 use super::recent::Recent;
 use super::signal::Signal;
+use crate::codec::Memo;
 use crate::{Key, Record};
 pub(super) use propose::{Joined, Refusal};
 
@@ -52,7 +53,6 @@ pub(super) enum Ready {
 }
 
 /// A tip as one attempt saw it.
-#[derive(Clone)]
 pub(crate) struct View {
     pub head: HeadId,
     pub record: Arc<Record>,
@@ -60,6 +60,8 @@ pub(crate) struct View {
     /// Whether the store held this very record at some moment since the call began. If so, an
     /// attempt that depends on nothing else and writes nothing is complete.
     pub confirmed: bool,
+    /// The tip's memo, if the attempt has the hold and other calls will come after it.
+    pub memo: Option<Memo>,
 }
 
 /// Something to wait for before asking again.
@@ -85,6 +87,7 @@ impl Ledger {
         }
     }
 
+    #[inline]
     pub fn tick(&mut self) -> Tick {
         self.clock += 1;
         self.clock
@@ -105,6 +108,7 @@ impl Ledger {
                 read_at: now,
                 heard_at: now,
                 source: Source::Remembered,
+                memo: Memo::default(),
             });
             HeadId(self.heads.insert(Head::new(key.clone(), replicas, tip)))
         });
@@ -112,16 +116,19 @@ impl Ledger {
         id
     }
 
+    #[inline]
     pub fn pin_again(&mut self, head: HeadId) {
         self.heads[head.0].pins += 1;
     }
 
+    #[inline]
     pub fn unpin(&mut self, head: HeadId) {
         self.heads[head.0].pins -= 1;
         self.advance(head);
     }
 
     /// The tip of `head` for `call`, if it is fresh enough.
+    #[inline]
     pub fn view(&mut self, id: HeadId, call: Tick, freshness: Freshness) -> Result<View, Wait> {
         let head = &mut self.heads[id.0];
         if let Some(tip) = head.tip.as_ref().filter(|tip| freshness.accepts(tip)) {
@@ -131,6 +138,7 @@ impl Ledger {
                 record,
                 changed: tip.changed,
                 confirmed: tip.confirmed > call,
+                memo: None,
             });
         }
         let signal = Signal::listen(&mut head.on_read);
@@ -144,6 +152,7 @@ impl Ledger {
     }
 
     /// Once a head has no exchange and no group: reads it if callers wait, drops it if none is left.
+    #[inline]
     fn advance(&mut self, id: HeadId) {
         let head = &mut self.heads[id.0];
         if head.busy || head.pending.is_some() {

@@ -132,6 +132,7 @@ impl Ledger {
             read_at: now,
             heard_at: now,
             source: Source::Read,
+            memo: Default::default(),
         });
         give(&mut self.events, &mut head.on_read);
     }
