@@ -6,7 +6,8 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// How long and how often a call tries.
 ///
 /// The default gives up after 10 seconds and has no attempt limit, so a key that is merely busy
-/// fails no call. It retries once at once, then backs off from 1 ms to 16 ms.
+/// fails no call. It retries twice at once, then backs off from 8 ms to 32 ms, and tries sooner if its
+/// store wins the key meanwhile.
 ///
 /// ```
 /// use std::time::Duration;
@@ -33,9 +34,9 @@ impl Default for RetryPolicy {
             deadline: Duration::from_secs(10),
             max_attempts: u32::MAX,
             lease: Duration::from_secs(2),
-            prompt_retries: 1,
-            first_delay: Duration::from_millis(1),
-            max_delay: Duration::from_millis(16),
+            prompt_retries: 2,
+            first_delay: Duration::from_millis(8),
+            max_delay: Duration::from_millis(32),
         }
     }
 }
@@ -89,8 +90,8 @@ mod tests {
     }
 
     #[test]
-    fn the_default_retries_once_at_once() {
-        let delays = [1, 2, 3].map(|n| RetryPolicy::default().delay(n, 0.0).as_millis());
-        assert_eq!(delays, [0, 1, 2]);
+    fn the_default_retries_twice_at_once() {
+        let delays = [1, 2, 3, 4].map(|n| RetryPolicy::default().delay(n, 0.0).as_millis());
+        assert_eq!(delays, [0, 0, 8, 16]);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -15,8 +16,9 @@ use super::ledger::Ledger;
 use crate::store::{Action, Additions, Commit, Outcome};
 use crate::{Key, Record, Result};
 
-/// Larger batches save little more, and keep the server from its other clients for longer.
-const FULL_AT_KEYS: usize = 96;
+/// Small batches let client and server work at the same time. A long queue gets larger ones, which
+/// matter where round trips are slow, up to a size that does not keep the server from other clients.
+const FULL_AT_KEYS: RangeInclusive<usize> = 48..=512;
 const FULL_AT_BYTES: usize = 1 << 20;
 /// Jobs on one key travel as one, up to this many jobs a batch.
 const FULL_AT_JOBS: usize = 1024;
@@ -49,7 +51,8 @@ enum Reader {
 
 impl Reads {
     pub fn cut(queue: &mut VecDeque<Job>, ledger: &Ledger) -> Self {
-        let room = queue.len().min(FULL_AT_KEYS);
+        let full_at = full_at(queue);
+        let room = queue.len().min(full_at);
         let mut batch = Self { keys: Vec::with_capacity(room), readers: Vec::with_capacity(room) };
         let mut places = HashMap::<Key, usize>::default();
         for _ in 0..FULL_AT_JOBS {
@@ -69,7 +72,7 @@ impl Reads {
             };
             batch.keys.push(key);
             batch.readers.push(reader);
-            if batch.keys.len() == FULL_AT_KEYS {
+            if batch.keys.len() == full_at {
                 break;
             }
         }
@@ -110,7 +113,8 @@ enum Author {
 
 impl Commits {
     pub fn cut(queue: &mut VecDeque<Job>, ledger: &mut Ledger, replicas: u32) -> Self {
-        let room = queue.len().min(FULL_AT_KEYS);
+        let full_at = full_at(queue);
+        let room = queue.len().min(full_at);
         let mut batch =
             Self { commits: Vec::with_capacity(room), authors: Vec::with_capacity(room) };
         let mut adding = HashMap::<Key, usize>::default();
@@ -136,7 +140,7 @@ impl Commits {
             bytes += commit.size();
             batch.commits.push(commit);
             batch.authors.push(author);
-            if keys >= FULL_AT_KEYS || bytes >= FULL_AT_BYTES {
+            if keys >= full_at || bytes >= FULL_AT_BYTES {
                 break;
             }
         }
@@ -201,6 +205,10 @@ impl Commits {
         }
         replies
     }
+}
+
+fn full_at(queue: &VecDeque<Job>) -> usize {
+    (queue.len() / 5).clamp(*FULL_AT_KEYS.start(), *FULL_AT_KEYS.end())
 }
 
 fn additions_of(commit: &mut Commit) -> Option<&mut Additions> {

@@ -125,9 +125,9 @@ async fn contend(keys: u32, stores: usize, works: &[(Work, usize)], slowest_allo
 
 #[tokio::test(start_paused = true)]
 async fn stores_on_one_key_take_turns() {
-    contend(1, 8, &[(Work::Update, 256)], 150).await;
+    contend(1, 8, &[(Work::Update, 256)], 250).await;
     contend(1, 16, &[(Work::Update, 16)], 250).await;
-    contend(1, 4, &[(Work::Update, 2000)], 100).await;
+    contend(1, 4, &[(Work::Update, 1000)], 200).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -11,6 +11,9 @@ use super::lane::Cargo;
 use super::{Engine, State};
 use crate::{Error, ErrorKind, Result};
 
+/// A batch of this many is worth sending as it is.
+const ENOUGH_JOBS: usize = 16;
+
 pub(super) struct Flight {
     engine: Arc<Engine>,
     lane: usize,
@@ -70,9 +73,9 @@ impl Flight {
         self.stage = Stage::Landed;
     }
 
-    /// Boards at once if no other call could add to the batch.
+    /// Boards at once if there is enough to do, or no other call could add to it.
     fn board_if_complete(&mut self, state: &mut State) -> bool {
-        let complete = state.waiting_calls <= 1;
+        let complete = state.waiting_calls <= 1 || state.lanes.queued_in(self.lane) >= ENOUGH_JOBS;
         if complete {
             self.board(state);
         }

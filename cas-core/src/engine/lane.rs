@@ -125,6 +125,10 @@ impl Lanes {
         }
     }
 
+    pub fn queued_in(&self, index: usize) -> usize {
+        self.lanes[index].queue.len()
+    }
+
     pub fn queued(&self) -> usize {
         self.lanes.iter().map(|lane| lane.queue.len()).sum()
     }

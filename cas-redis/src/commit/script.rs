@@ -1,4 +1,4 @@
-//! The arguments and the reply of `commit.lua`, whose header describes both.
+//! The arguments and the reply of the commit script, which `lua/protocol.lua` describes.
 
 use std::sync::LazyLock;
 
@@ -13,7 +13,12 @@ use super::{millis, unknown};
 use crate::failure::Refusal;
 use crate::read::record_from;
 
-const SOURCE: &str = include_str!("commit.lua");
+const SOURCE: &str = concat!(
+    include_str!("lua/protocol.lua"),
+    include_str!("lua/turns.lua"),
+    include_str!("lua/steps.lua"),
+    include_str!("lua/main.lua")
+);
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 
 const CONFLICT: i64 = 1;

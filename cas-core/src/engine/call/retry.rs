@@ -11,12 +11,13 @@ use crate::engine::head::Setback;
 use crate::engine::ledger::Wait;
 use crate::{Error, ErrorKind, Result};
 
-/// A call that has lost twice and has been trying for this long takes a turn.
-const PATIENCE: Duration = Duration::from_millis(20);
+/// A call with cheap attempts that has been losing for this long takes a turn. Less would shorten the
+/// slowest calls, and spend more of a hot key's time on passing it between stores.
+const PATIENCE: Duration = Duration::from_millis(80);
 /// So does one that has lost this often, however quickly.
 const MANY_LOSSES: u32 = 32;
 /// After this long it waits for its turn, however cheap its attempts are.
-const END_OF_PATIENCE: Duration = Duration::from_millis(100);
+const END_OF_PATIENCE: Duration = Duration::from_millis(150);
 /// An attempt is costly if it runs for longer than this, and for far longer than its commit takes.
 const CHEAP_RUN: Duration = Duration::from_millis(1);
 /// A turn is never over sooner, so there is no use in asking again sooner.
@@ -66,8 +67,11 @@ impl Call<'_> {
                 }
                 let least = if held { LEAST_WAIT_WHEN_HELD } else { Duration::ZERO };
                 let next_in_line = self.is_next_in_line();
-                let delay =
-                    policy.delay(if next_in_line { 1 } else { self.losses.to_others }, jitter);
+                let delay = if next_in_line || self.urgency() == Some(Urgency::NeedsOwn) {
+                    policy.delay(1, jitter)
+                } else {
+                    policy.delay(self.losses.to_others, jitter)
+                };
                 self.back_off(at, delay.max(least)).await;
             }
         }
@@ -109,14 +113,14 @@ impl Call<'_> {
         let Losses { to_others, all, shortest_run, longest_wait, .. } = self.losses;
         let last_chance = to_others + 1 == self.viewer.options.policy.max_attempts;
         let waited = self.started.elapsed();
-        if all < 2 || all < MANY_LOSSES && waited < PATIENCE && !last_chance {
+        if all < 2 {
             None
         } else if !self.merges || shortest_run > Some(CHEAP_RUN.max(4 * longest_wait)) {
             Some(Urgency::NeedsOwn)
         } else if last_chance || all >= 4 && waited >= END_OF_PATIENCE {
             Some(Urgency::Needs)
         } else {
-            Some(Urgency::Wants)
+            (all >= MANY_LOSSES || waited >= PATIENCE).then_some(Urgency::Wants)
         }
     }
 

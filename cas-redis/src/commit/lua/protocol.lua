@@ -1,0 +1,35 @@
+-- Applies independent commits, each all or nothing, and notes their outcomes in a receipt.
+--
+-- The script is this file, turns.lua, steps.lua and main.lua, in that order. The two in the middle
+-- each define one function, which builds the rest only when a request needs it.
+--
+-- KEYS     the key of each step, then the receipt, then the slot's turns
+-- ARGV[1]  the stamp that the receipt must begin with, or '' if it is not known
+-- ARGV[2]  this request's stamp
+-- ARGV[3]  how long to keep the receipt, in milliseconds
+-- ARGV[4]  MessagePack: the steps, each {version or false, options or false, field, value, ...}
+--
+-- Options  more     how many of the following steps belong to the same commit
+--          absent   the key must not exist
+--          same     {field, value, ...} must be stored; with `count`, there are no other fields
+--          remove   fields to remove; with `replace`, every field that the step does not set
+--          ttl      milliseconds, or -1 for no expiry
+--          delete   remove the key
+--          append   the key is a stream, and the fields are an entry
+--          add      see `add` in steps.lua
+--          turn     the turn that the step is under, or that it takes (`claim`) or ends (`release`)
+--
+-- Replies  a stamp, if the receipt does not have the expected one. Nothing was done.
+--          {notes, record, ...} otherwise. `notes` is MessagePack, {step, code, a, b, c, ...}, for the
+--          first step of each commit that did not simply succeed. The records are those of the
+--          commits in conflict. A repeated request gets the same notes.
+
+local CONFLICT = 1 -- a: the commit's last step
+local HELD = 2 -- a: 1 if its claim is next in line
+local ADDED = 3 -- a: the value before, b: the version number before, c: the nonce
+local DECLINED = 4
+local FAILED = 5 -- a: the step at fault, c: the error. Nothing was written.
+local BROKEN = 6 -- the same, after a write
+
+local call = redis.call
+local receipt, turns_key = KEYS[#KEYS - 1], KEYS[#KEYS]
