@@ -11,6 +11,8 @@ pub(crate) struct Plan<T> {
     pub action: Action,
     pub messages: Vec<Message>,
     pub after: After<T>,
+    /// For the next call on the key.
+    pub memo: Memo,
 }
 
 /// The entity once a plan is committed.
@@ -67,7 +69,7 @@ impl Planner<'_> {
     /// [`decide`](Self::decide) on a key that other calls use too, and which has a memo for them.
     pub fn decide_sharing<T: Versioned>(
         &self,
-        mut memo: Option<&mut Memo>,
+        mut memo: Option<Memo>,
         decide: impl FnOnce(Option<T>) -> Change<T>,
     ) -> Result<Plan<T>> {
         let version = self.version::<T>()?;
@@ -75,13 +77,22 @@ impl Planner<'_> {
             Some(memo) => memo.open(self.key, self.record)?,
             None => Draft::open(self.key, self.record)?,
         };
-        let plan = self.plan(&mut draft, version, decide(old))?;
-        if let (Some(memo), Action::Update(_), After::Written(new)) =
+        let mut plan = self.plan(&mut draft, version, decide(old))?;
+        if let (Some(mut memo), Action::Update(_), After::Written(new)) =
             (memo, &plan.action, &plan.after)
         {
             memo.fill(draft, &new.value);
+            plan.memo = memo;
         }
         Ok(plan)
+    }
+
+    /// Plans a change that does not depend on the old value, so the old value need not decode.
+    pub fn overwrite<T: Versioned>(&self, change: &Change<T>) -> Result<Plan<T>> {
+        match self.decide(|_| change.clone()) {
+            Err(error) if error.kind() == ErrorKind::Unreadable => self.blindly(change.clone()),
+            plan => plan,
+        }
     }
 
     /// Plans `change` without decoding the entity. A garbled version counts as number 0.
@@ -120,7 +131,7 @@ impl Planner<'_> {
             (Effect::Delete, Some(_)) => (Action::Delete, After::Deleted),
             (Effect::Keep | Effect::Delete, None) => (Action::Keep, After::Deleted),
         };
-        Ok(Plan { action, messages, after })
+        Ok(Plan { action, messages, after, memo: Memo::default() })
     }
 
     fn require(&self, condition: Condition, version: Option<Version>) -> Result<()> {

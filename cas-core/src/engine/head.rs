@@ -78,6 +78,20 @@ pub(super) struct Tip {
     pub memo: Memo,
 }
 
+impl Tip {
+    pub fn guess(record: Arc<Record>, source: Source, changed: Tick, now: Instant) -> Self {
+        Self {
+            record,
+            changed,
+            confirmed: 0,
+            read_at: now,
+            heard_at: now,
+            source,
+            memo: Memo::default(),
+        }
+    }
+}
+
 /// How recent a tip must be for a call to build on it. A stale one is safe, but may mislead or lose.
 #[derive(Clone, Copy)]
 pub(super) struct Freshness {
@@ -101,6 +115,8 @@ pub(super) enum Source {
     Written,
     /// Nothing yet: it is a guess from the recent records.
     Remembered,
+    /// Nothing yet: it is a guess that the key is absent.
+    Assumed,
 }
 
 /// One call's right to make the next change to a head. It affects only who wins.

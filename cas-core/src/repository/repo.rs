@@ -1,3 +1,4 @@
+use std::borrow::Borrow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -6,7 +7,9 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
+use super::shorthand::written;
 use super::{Inspection, Locking, Repository};
+use crate::change::Condition;
 use crate::codec::{self, Draft, Memo};
 use crate::engine::{Call, Edit, FirstView, Proposal, Subject, Verdict, View};
 use crate::plan::{After, Plan, Planner, entity_in};
@@ -82,7 +85,12 @@ impl<T: Versioned> Repo<T> {
     }
 
     fn begin_viewing(&self, operation: &'static str, key: Key) -> Result<(Call<'_>, FirstView)> {
-        Call::begin_viewing(&self.store.engine, self.store.options, self.subject(operation, key)?)
+        Call::begin_viewing(
+            &self.store.engine,
+            self.store.options,
+            self.subject(operation, key)?,
+            false,
+        )
     }
 
     pub(super) fn planner<'a>(&'a self, key: &'a Key, record: &'a Record) -> Planner<'a> {
@@ -94,28 +102,24 @@ impl<T: Versioned> Repo<T> {
         &self,
         call: &mut Call<'_>,
         mut first_view: FirstView,
-        mut make_plan: impl FnMut(Planner<'_>, Option<&mut Memo>) -> Result<Plan<T>>,
+        mut make_plan: impl FnMut(Planner<'_>, Option<Memo>) -> Result<Plan<T>>,
     ) -> Result<Option<Stored<T>>> {
         loop {
             // The block keeps what is done with out of the future, which every waiting call holds.
             let (verdict, after, kept) = {
-                let View { head, record, changed, confirmed, mut memo } =
+                let View { head, record, changed, confirmed, memo } =
                     call.view(first_view.take()).await?;
                 // An error may rest on a state that is never committed, so it is confirmed as a no-op is.
-                let (action, messages, after) =
-                    match make_plan(self.planner(call.key(), &record), memo.as_mut()) {
-                        Ok(Plan { action, messages, after }) => (action, messages, Ok(after)),
-                        Err(error) => (Action::Keep, Vec::new(), Err(error)),
+                let (action, messages, after, memo) =
+                    match make_plan(self.planner(call.key(), &record), memo) {
+                        Ok(Plan { action, messages, after, memo }) => {
+                            (action, messages, Ok(after), memo)
+                        }
+                        Err(error) => (Action::Keep, Vec::new(), Err(error), Memo::default()),
                     };
                 // Letting go of the record allows the ledger to change it in place.
                 let kept = Some(record).filter(|_| matches!(after, Ok(After::Kept)));
-                let edit = Edit {
-                    head,
-                    seen: changed,
-                    counter: T::SCHEMA.counter,
-                    action,
-                    memo: memo.unwrap_or_default(),
-                };
+                let edit = Edit { head, seen: changed, counter: T::SCHEMA.counter, action, memo };
                 let proposal = Proposal { edits: [edit].into(), messages, isolated: false };
                 if confirmed && !proposal.writes() {
                     return after?.into_entity(call.key(), kept.as_deref());
@@ -187,6 +191,15 @@ impl<T: Versioned> Repository<T> for Repo<T> {
             .await
     }
 
+    /// Skips the read: most keys that are created are absent, and the commit checks that this one is.
+    async fn create(&self, value: T) -> Result<Stored<T>> {
+        let subject = self.subject("create", self.key(value.id().borrow())?)?;
+        let (mut call, view) =
+            Call::begin_viewing(&self.store.engine, self.store.options, subject, true)?;
+        let change = Change::write(value).when(Condition::Absent);
+        written(self.merged(&mut call, view, |planner, _| planner.overwrite(&change)).await?)
+    }
+
     async fn apply_async<'f>(
         &self,
         id: &T::Id<'_>,
@@ -199,11 +212,7 @@ impl<T: Versioned> Repository<T> for Repo<T> {
 
     async fn apply_blind(&self, id: &T::Id<'_>, change: Change<T>) -> Result<Option<Stored<T>>> {
         let (mut call, view) = self.begin_viewing("apply_blind", self.key(id)?)?;
-        self.merged(&mut call, view, |planner, memo| {
-            memo.map(std::mem::take);
-            planner.blindly(change.clone())
-        })
-        .await
+        self.merged(&mut call, view, |planner, _| planner.blindly(change.clone())).await
     }
 
     async fn apply_increment(

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use crate::change::Condition;
 use crate::engine::{Call, Subject, Verdict};
 use crate::plan::entity_in;
-use crate::{Change, Error, ErrorKind, Outbox, Result, StoreHandle, Stored, Versioned};
+use crate::{Change, Error, Outbox, Result, StoreHandle, Stored, Versioned};
 use attempt::Attempt;
 
 /// One attempt at a transaction, as [`StoreHandle::transaction`] hands it to its closure.
@@ -45,7 +45,7 @@ impl Transaction {
     }
 
     /// Changes the entity in place and gives the closure's result, or fails with
-    /// [`NotFound`](ErrorKind::NotFound).
+    /// [`NotFound`](crate::ErrorKind::NotFound).
     pub async fn modify<T: Versioned, R>(
         &self,
         id: &T::Id<'_>,
@@ -72,7 +72,7 @@ impl Transaction {
         output.expect("the closure ran, or the entity was not found")
     }
 
-    /// Stores a new entity, or fails with [`AlreadyExists`](ErrorKind::AlreadyExists).
+    /// Stores a new entity, or fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
     pub async fn create<T: Versioned>(&self, value: T) -> Result<()> {
         let change = Change::write(value.clone()).when(Condition::Absent);
         self.overwrite(value.id().borrow(), change).await
@@ -102,11 +102,7 @@ impl Transaction {
 
     async fn overwrite<T: Versioned>(&self, id: &T::Id<'_>, change: Change<T>) -> Result<()> {
         let (key, record) = self.0.read::<T>(id).await?;
-        let planner = self.0.planner(&key, &record);
-        let plan = match planner.decide(|_| change.clone()) {
-            Err(error) if error.kind() == ErrorKind::Unreadable => planner.blindly(change),
-            plan => plan,
-        }?;
+        let plan = self.0.planner(&key, &record).overwrite(&change)?;
         self.0.write(&key, record, plan).map(drop)
     }
 }

@@ -7,14 +7,31 @@ use crate::measure::{self, Figures, Trial};
 
 /// One store of one way to update accounts.
 pub(crate) trait Contender: Send + Sync + 'static {
-    /// Stores a new account. Not timed.
-    async fn create(&self, account: Account) -> Result<()>;
+    /// Stores a new account.
+    fn create(&self, account: Account) -> impl Future<Output = Result<()>> + Send;
 
-    /// Reads a balance from the server. Not timed.
-    async fn balance(&self, id: u64) -> Result<i64>;
+    /// Reads an account from the server, and gives its balance.
+    fn balance(&self, id: u64) -> impl Future<Output = Result<i64>> + Send;
 
     /// Adds 1 to a balance, in a way that would serve for any change to the account.
-    fn update(&self, id: u64) -> impl Future<Output = Result<()>> + Send;
+    fn update(&self, _id: u64) -> impl Future<Output = Result<()>> + Send {
+        unable()
+    }
+
+    /// Adds 1 to a balance by reading it, and then writing it if its version is unchanged.
+    fn swap(&self, id: u64) -> impl Future<Output = Result<()>> + Send {
+        self.update(id)
+    }
+
+    /// Stores an account whatever was there.
+    fn put(&self, _account: Account) -> impl Future<Output = Result<()>> + Send {
+        unable()
+    }
+
+    /// Deletes an account, and says whether it existed.
+    fn delete(&self, _id: u64) -> impl Future<Output = Result<bool>> + Send {
+        unable()
+    }
 
     /// Adds 1 to a balance, by the quickest means.
     fn increment(&self, id: u64) -> impl Future<Output = Result<()>> + Send {
@@ -23,8 +40,12 @@ pub(crate) trait Contender: Send + Sync + 'static {
 
     /// Moves 1 between two different accounts, atomically.
     fn transfer(&self, _from: u64, _to: u64) -> impl Future<Output = Result<()>> + Send {
-        async { Err(anyhow!("this contender cannot transfer")) }
+        unable()
     }
+}
+
+async fn unable<T>() -> Result<T> {
+    Err(anyhow!("this contender does not have the operation"))
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use cas_core::{Error, Field, Repo, Repository, Settings, Versioned};
+use cas_core::{Error, ErrorKind, Field, Repo, Repository, Settings, Versioned};
 use cas_redis::RedisStore;
 use futures_util::future::try_join;
 
@@ -113,6 +113,25 @@ impl<T: Layout, R: Repository<T> + 'static> Contender for Library<T, R> {
             account
         };
         Ok(self.accounts.update_with(&id, add).await.map(drop)?)
+    }
+
+    async fn swap(&self, id: u64) -> Result<()> {
+        loop {
+            let mut read = self.accounts.get(&id).await?.context("no such account")?;
+            *read.value.balance() += 1;
+            match self.accounts.compare_and_swap(&read.version, read.value).await {
+                Err(error) if error.kind() == ErrorKind::Conflict => {}
+                swapped => return Ok(swapped.map(drop)?),
+            }
+        }
+    }
+
+    async fn put(&self, account: Account) -> Result<()> {
+        Ok(self.accounts.put(T::new(account)).await.map(drop)?)
+    }
+
+    async fn delete(&self, id: u64) -> Result<bool> {
+        Ok(self.accounts.delete(&id).await?)
     }
 
     async fn increment(&self, id: u64) -> Result<()> {

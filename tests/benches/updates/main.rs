@@ -2,15 +2,17 @@
 //!
 //! ```text
 //! cargo bench                      the main workloads
-//! cargo bench -- all               every workload
+//! cargo bench -- all               every workload, and the studies
 //! cargo bench -- hot spread        the workloads whose names contain one of these words
 //! cargo bench -- hot recipe ifeq   the same, for the contenders with these names
 //! ```
 //!
 //! `CAS_BENCH_ROUNDS` (3) and `CAS_BENCH_SECONDS` (1) set how often and how long each contender
-//! runs each workload. The report goes to standard output, as Markdown.
+//! runs each workload. The report goes to standard output, as Markdown, and a chart to the file that
+//! `CAS_BENCH_CHART` names.
 
 mod account;
+mod chart;
 mod contender;
 mod library;
 mod measure;
@@ -19,6 +21,7 @@ mod peers;
 mod report;
 mod schedule;
 mod site;
+mod studies;
 mod workload;
 
 use anyhow::{Context, Result};
@@ -28,14 +31,16 @@ use crate::contender::{Entry, Role};
 use crate::library::{Bincode, Hash, Json, Library, Wide};
 use crate::measure::Trial;
 use crate::options::Options;
-use crate::peers::{IfEq, Lock, Lua, Recipe, Watch};
+use crate::peers::{IfEq, Lock, Lua, Plain, Recipe, Watch};
 use crate::report::Row;
 use crate::schedule::Schedule;
 use crate::site::Site;
 use crate::workload::{Operation, Workload};
 
 fn contenders() -> Vec<Entry> {
-    let one_key = |trial: &Trial| trial.workload.operation != Operation::Transfer;
+    let adds = |trial: &Trial| trial.workload.operation.adds();
+    let one_key =
+        move |trial: &Trial| adds(trial) && trial.workload.operation != Operation::Transfer;
     let narrow = |trial: &Trial| trial.workload.fields == account::Account::FIELDS;
     let named = |name: &'static str| move |trial: &Trial| trial.workload.also.contains(&name);
     vec![
@@ -44,7 +49,7 @@ fn contenders() -> Vec<Entry> {
         Entry::new("cas-recent", Role::Unranked, Library::<Hash>::with_recent_records)
             .only_if(named("recent")),
         Entry::new("cas-dyn", Role::Unranked, Library::<Hash>::as_trait_object)
-            .only_if(named("forms")),
+            .only_if(named("dyn")),
         Entry::new("cas-json", Role::Unranked, Library::<Json>::connect).only_if(named("forms")),
         Entry::new("cas-bincode", Role::Unranked, Library::<Bincode>::connect)
             .only_if(named("forms")),
@@ -53,9 +58,10 @@ fn contenders() -> Vec<Entry> {
         Entry::new("recipe", Role::Peer, Recipe::connect).only_if(one_key),
         Entry::new("ifeq", Role::Peer, IfEq::connect)
             .only_if(move |trial| one_key(trial) && trial.site.has_ifeq),
-        Entry::new("watch", Role::Peer, Watch::connect),
+        Entry::new("watch", Role::Peer, Watch::connect).only_if(adds),
         Entry::new("lock", Role::Peer, Lock::connect).only_if(one_key),
-        Entry::new("lua", Role::Unranked, Lua::connect),
+        Entry::new("lua", Role::Unranked, Lua::connect).only_if(adds),
+        Entry::new("plain", Role::Peer, Plain::connect).only_if(move |trial| !adds(trial)),
     ]
 }
 
@@ -65,15 +71,37 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let options = Options::from_env(contenders())?;
-    for (index, workload) in options.workloads.iter().enumerate() {
+    let (mut results, mut product) = (Vec::new(), String::new());
+    for workload in &options.workloads {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let site = runtime.block_on(Site::start(workload));
-        if index == 0 {
+        if results.is_empty() {
             report::print_heading(&site, &options);
         }
-        report::print_table(workload, &compare(workload, &site, &options)?);
+        let rows = compare(workload, &site, &options)?;
+        report::print_table(workload, &rows);
+        results.push((workload.name, rows));
+        product = site.product;
     }
-    Ok(())
+    if let Some(path) = std::env::var_os("CAS_BENCH_CHART") {
+        std::fs::write(path, chart::svg(&product, &results)).context("cannot write the chart")?;
+    }
+    options.studies.iter().try_for_each(|name| study(name, &options))
+}
+
+/// A slow closure needs other threads to have rivals in its own store.
+fn study(name: &str, options: &Options) -> Result<()> {
+    let mut runtime = if name == "fairness" {
+        Builder::new_multi_thread()
+    } else {
+        Builder::new_current_thread()
+    };
+    runtime.enable_all().build()?.block_on(async {
+        let workload = &workload::SINGLE;
+        let (site, schedule) = (&Site::start(workload).await, &Schedule::new(workload));
+        let trial = Trial { workload, site, schedule, duration: options.duration };
+        studies::run(name, &trial, options.rounds.get()).await
+    })
 }
 
 /// Runs the contenders in turn, round after round, so that a slow spell of the machine falls on

@@ -70,7 +70,9 @@ pub(crate) fn run<C: Contender>(
         let stores = try_join_all((0..trial.workload.stores).map(|_| connect(trial))).await?;
         let logs = race(stores, trial).await.context("a call failed")?;
 
-        let expected = trial.schedule.balances(logs.iter().map(|log| log.calls));
+        let adds = trial.workload.operation.adds();
+        let expected =
+            trial.schedule.balances(logs.iter().map(|log| if adds { log.calls } else { 0 }));
         check(&connect(trial).await?, trial.workload, &expected).await?;
         Ok(summarize(logs, trial.duration))
     })
@@ -78,29 +80,42 @@ pub(crate) fn run<C: Contender>(
 
 async fn race<C: Contender>(stores: Vec<C>, trial: &Trial<'_>) -> Result<Vec<Log>> {
     let stores: Vec<_> = stores.into_iter().map(Arc::new).collect();
-    let opens = Instant::now() + trial.duration / 5;
+    // Long enough for a contender that remembers records to have met most keys.
+    let opens = Instant::now() + trial.duration / 5 + trial.workload.warm_up();
     let window = Window { opens, closes: opens + trial.duration };
-    let operation = trial.workload.operation;
 
     let tasks = trial.schedule.tasks.iter().zip(stores.iter().cycle()).map(|(calls, store)| {
-        tokio::spawn(call_repeatedly(Arc::clone(store), operation, Arc::clone(calls), window))
+        tokio::spawn(call_repeatedly(Arc::clone(store), *trial.workload, Arc::clone(calls), window))
     });
     try_join_all(tasks).await?.into_iter().collect()
 }
 
 async fn call_repeatedly<C: Contender>(
     store: Arc<C>,
-    operation: Operation,
+    workload: Workload,
     calls: Arc<[Call]>,
     window: Window,
 ) -> Result<Log> {
     let mut log = Log::default();
     let mut started = Instant::now();
     for &Call { to, from } in calls.iter().cycle() {
-        match from {
-            Some(from) => store.transfer(from.into(), to.into()).await?,
-            None if operation == Operation::Increment => store.increment(to.into()).await?,
-            None => store.update(to.into()).await?,
+        let id = u64::from(to);
+        match workload.operation {
+            Operation::Update => store.update(id).await?,
+            Operation::Increment => store.increment(id).await?,
+            Operation::Swap => store.swap(id).await?,
+            Operation::Transfer => store.transfer(from.context("no payer")?.into(), id).await?,
+            Operation::Get => ensure!(store.balance(id).await? == 0, "read a wrong balance"),
+            Operation::Put => {
+                // A value that equals the stored one would let a contender skip its write.
+                let email = Some(format!("{}@example.com", fastrand::u32(..)));
+                store.put(Account { email, ..Account::new(id, &workload) }).await?;
+            }
+            Operation::CreateAndDelete => {
+                let id = fastrand::u64(1 << 32..);
+                store.create(Account::new(id, &workload)).await?;
+                ensure!(store.delete(id).await?, "the new account was not there");
+            }
         }
         // One reading of the clock ends this call and starts the next.
         let ended = Instant::now();

@@ -8,10 +8,12 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 
 use crate::contender::Entry;
+use crate::studies;
 use crate::workload::{self, Workload};
 
 pub(crate) struct Options {
     pub(crate) workloads: Vec<Workload>,
+    pub(crate) studies: Vec<&'static str>,
     pub(crate) contenders: Vec<Entry>,
     pub(crate) rounds: NonZeroUsize,
     pub(crate) duration: Duration,
@@ -27,6 +29,10 @@ impl Options {
 
         Ok(Self {
             workloads: select_workloads(&patterns)?,
+            studies: studies::NAMES
+                .into_iter()
+                .filter(|name| patterns.iter().any(|it| matches(it, name)))
+                .collect(),
             contenders,
             rounds: setting("CAS_BENCH_ROUNDS", "3")?,
             duration: Duration::try_from_secs_f64(setting("CAS_BENCH_SECONDS", "1")?)?,
@@ -39,14 +45,18 @@ fn select_workloads(patterns: &[String]) -> Result<Vec<Workload>> {
         return Ok(workload::MAIN.to_vec());
     }
     let all = [workload::MAIN, workload::VARIATIONS].concat();
-    let matches = |pattern: &str, name: &str| pattern == "all" || name.contains(pattern);
-    let names: Vec<_> = all.iter().map(|workload| workload.name).collect();
+
+    let names: Vec<_> = all.iter().map(|workload| workload.name).chain(studies::NAMES).collect();
     for pattern in patterns {
         let known = names.iter().any(|name| matches(pattern, name));
         ensure!(known, "`{pattern}` matches no contender and none of: {}", names.join(", "));
     }
     let wanted = |workload: &Workload| patterns.iter().any(|it| matches(it, workload.name));
     Ok(all.into_iter().filter(wanted).collect())
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    pattern == "all" || name.contains(pattern)
 }
 
 fn setting<T: FromStr>(name: &str, default: &str) -> Result<T> {

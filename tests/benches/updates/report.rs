@@ -13,9 +13,9 @@ const YARDSTICKS: [&str; 3] = ["recipe", "ifeq", "lua"];
 
 /// One contender's figures over all rounds.
 pub(crate) struct Row {
-    name: &'static str,
+    pub(crate) name: &'static str,
     role: Role,
-    figures: Figures,
+    pub(crate) figures: Figures,
 }
 
 impl Row {
@@ -61,7 +61,7 @@ pub(crate) fn print_table(workload: &Workload, rows: &[Row]) {
 }
 
 /// Pads the cells so that the table also reads well in a terminal. The first line is the header.
-fn table(mut lines: Vec<Vec<String>>) -> String {
+pub(crate) fn table(mut lines: Vec<Vec<String>>) -> String {
     let width = |column: usize| lines.iter().map(|line| line[column].len()).max().unwrap_or(0);
     let widths: Vec<_> = (0..lines[0].len()).map(width).collect();
     let mut rule: Vec<_> = widths.iter().map(|width| "-".repeat(width - 1) + ":").collect();
@@ -95,7 +95,7 @@ fn milliseconds(duration: Duration) -> String {
     format!("{:.3} ms", duration.as_secs_f64() * 1e3)
 }
 
-fn with_commas(number: u64) -> String {
+pub(crate) fn with_commas(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
         _ => format!("{},{:03}", with_commas(number / 1000), number % 1000),

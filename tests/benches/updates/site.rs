@@ -36,6 +36,10 @@ impl Site {
         }
     }
 
+    pub(crate) fn server(&self) -> &Server {
+        &self.primaries[0]
+    }
+
     pub(crate) async fn clear(&self) {
         for primary in &self.primaries {
             primary.run(&["FLUSHALL", "SYNC"]).await;

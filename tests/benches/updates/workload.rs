@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use Keys::{Uniform, Zipf};
-use Operation::{Increment, Transfer};
+use Operation::{CreateAndDelete, Get, Increment, Put, Swap, Transfer};
 
 const HOT: Workload = Workload {
     name: "hot-1",
@@ -20,7 +20,8 @@ const HOT: Workload = Workload {
 };
 const SKEWED: Workload = Workload { name: "skewed-1", keys: Zipf(10_000), ..HOT };
 const SPREAD: Workload = Workload { name: "spread", keys: Uniform(100_000), ..HOT };
-const SINGLE: Workload = Workload { name: "single", keys: Uniform(1_000), tasks: 1, ..HOT };
+pub(crate) const SINGLE: Workload =
+    Workload { name: "single", keys: Uniform(1_000), tasks: 1, ..HOT };
 
 const ONE_MS: Route = Route::Delayed(Duration::from_millis(1));
 
@@ -37,7 +38,7 @@ pub(crate) const MAIN: &[Workload] = &[
 /// Run only when asked for.
 pub(crate) const VARIATIONS: &[Workload] = &[
     Workload { name: "unmerged", tasks: 16, stores: 16, ..HOT },
-    Workload { name: "forms", also: &["forms"], ..SKEWED },
+    Workload { name: "forms", also: &["dyn", "forms"], ..SKEWED },
     Workload { name: "threads-one-key", multi_thread: true, ..HOT },
     Workload { name: "threads-zipf", multi_thread: true, ..SKEWED },
     Workload { name: "threads-lone", multi_thread: true, ..SINGLE },
@@ -51,7 +52,11 @@ pub(crate) const VARIATIONS: &[Workload] = &[
     Workload { name: "transfer-few", operation: Transfer, keys: Uniform(10), ..HOT },
     Workload { name: "transfer-many", operation: Transfer, keys: Uniform(10_000), ..HOT },
     Workload { name: "increment-one", operation: Increment, ..HOT },
-    Workload { name: "increment-many", operation: Increment, ..SPREAD },
+    Workload { name: "increment-many", operation: Increment, also: &["dyn"], ..SPREAD },
+    Workload { name: "get", operation: Get, also: &["dyn"], ..SPREAD },
+    Workload { name: "put", operation: Put, also: &["dyn"], ..SPREAD },
+    Workload { name: "swap", operation: Swap, also: &["dyn"], ..SPREAD },
+    Workload { name: "create-delete", operation: CreateAndDelete, also: &["dyn"], ..SPREAD },
 ];
 
 #[derive(Clone, Copy)]
@@ -81,6 +86,17 @@ pub(crate) enum Operation {
     Update,
     Increment,
     Transfer,
+    Swap,
+    Get,
+    Put,
+    CreateAndDelete,
+}
+
+impl Operation {
+    /// Whether each call adds 1 to a balance.
+    pub(crate) fn adds(self) -> bool {
+        !matches!(self, Get | Put | CreateAndDelete)
+    }
 }
 
 /// How many entities there are, and how calls choose among them.
@@ -107,6 +123,13 @@ pub(crate) enum Route {
     /// A proxy that adds this much to every round trip.
     Delayed(Duration),
     Cluster,
+}
+
+impl Workload {
+    pub(crate) fn warm_up(&self) -> Duration {
+        let remembers = self.also.contains(&"recent") && self.keys.count() > 10_000;
+        Duration::from_secs(if remembers { 2 } else { 0 })
+    }
 }
 
 impl fmt::Display for Workload {

@@ -80,11 +80,15 @@ impl<'a> Call<'a> {
         engine: &'a Arc<Engine>,
         options: Options,
         subject: Subject<'a>,
+        likely_absent: bool,
     ) -> Result<(Self, FirstView)> {
         Self::admit(engine, options, subject, |call, ledger| {
             let (Viewer { call: tick, freshness, .. }, now) = (call.viewer, call.started);
             let head = ledger.pin(&call.key, options.replicas, now);
             call.heads.push(head);
+            if likely_absent {
+                ledger.guess_absent(head, now);
+            }
             Some(ledger.view_and_hold(head, tick, freshness, now))
         })
     }

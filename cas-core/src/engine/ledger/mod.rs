@@ -101,19 +101,23 @@ impl Ledger {
     pub fn pin(&mut self, key: &Key, replicas: u32, now: Instant) -> HeadId {
         let changed = self.tick();
         let id = *self.index.entry((key.clone(), replicas)).or_insert_with(|| {
-            let tip = self.recent.take(key).map(|record| Tip {
-                record,
-                changed,
-                confirmed: 0,
-                read_at: now,
-                heard_at: now,
-                source: Source::Remembered,
-                memo: Memo::default(),
-            });
+            let tip = self
+                .recent
+                .take(key)
+                .map(|record| Tip::guess(record, Source::Remembered, changed, now));
             HeadId(self.heads.insert(Head::new(key.clone(), replicas, tip)))
         });
         self.pin_again(id);
         id
+    }
+
+    /// Spares a head that nobody else uses its read, on the guess that its key is absent.
+    pub fn guess_absent(&mut self, id: HeadId, now: Instant) {
+        let changed = self.tick();
+        let head = &mut self.heads[id.0];
+        if head.pins == 1 && !head.busy && head.pending.is_none() {
+            head.tip = Some(Tip::guess(Arc::default(), Source::Assumed, changed, now));
+        }
     }
 
     #[inline]

@@ -43,11 +43,9 @@ impl Ledger {
                 Ok(())
             }
             Ok(Outcome::Conflict(records)) => {
-                let guessed = members.iter().any(|member| self.is_guess(member.head));
+                let guessed = members.iter().any(|member| self.judge_guess(member.head, false));
                 let setback = if guessed { Setback::Overtaken } else { Setback::lost(false) };
-                if guessed {
-                    self.recent.count_guess(false);
-                }
+
                 self.unwind(&members, &setback);
                 for (member, record) in members.iter().zip(records) {
                     self.install(member.head, record, began, now);
@@ -78,14 +76,17 @@ impl Ledger {
         }
     }
 
-    fn is_guess(&self, id: HeadId) -> bool {
-        self.heads[id.0].tip.as_ref().is_some_and(|tip| tip.source == Source::Remembered)
+    /// Says whether the tip of `id` was a guess, and notes whether that was `right`.
+    fn judge_guess(&mut self, id: HeadId, right: bool) -> bool {
+        let source = self.heads[id.0].tip.as_ref().map(|tip| tip.source);
+        if source == Some(Source::Remembered) {
+            self.recent.count_guess(right);
+        }
+        matches!(source, Some(Source::Remembered | Source::Assumed))
     }
 
     fn confirm(&mut self, member: &Member, wrote: bool, began: Tick, now: Instant) {
-        if self.is_guess(member.head) {
-            self.recent.count_guess(true);
-        }
+        self.judge_guess(member.head, true);
         self.contested.remove(&member.head);
         let head = &mut self.heads[member.head.0];
         if let Some(tip) = &mut head.tip {

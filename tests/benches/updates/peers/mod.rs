@@ -7,6 +7,7 @@ mod ifeq;
 mod link;
 mod lock;
 mod lua;
+mod plain;
 mod queue;
 mod recipe;
 mod watch;
@@ -14,9 +15,10 @@ mod watch;
 pub(crate) use self::ifeq::IfEq;
 pub(crate) use self::lock::Lock;
 pub(crate) use self::lua::Lua;
+pub(crate) use self::plain::Plain;
 pub(crate) use self::recipe::Recipe;
 pub(crate) use self::watch::Watch;
 
-fn key(id: u64) -> String {
+pub(crate) fn key(id: u64) -> String {
     format!("account:{id}")
 }

@@ -1,0 +1,29 @@
+//! Measurements that are not races between contenders.
+
+mod bulk;
+mod fairness;
+mod footprint;
+
+use anyhow::Result;
+
+use crate::measure::Trial;
+
+pub(crate) const NAMES: [&str; 3] = ["bulk", "fairness", "footprint"];
+
+/// Runs the study called `name`, and prints its table.
+pub(crate) async fn run(name: &str, trial: &Trial<'_>, rounds: usize) -> Result<()> {
+    trial.site.clear().await;
+    let lines = match name {
+        "bulk" => bulk::compare(trial, rounds).await?,
+        "fairness" => fairness::measure(trial).await?,
+        _ => footprint::measure(trial).await?,
+    };
+    println!("### {name}\n\n{}", crate::report::table(lines));
+    Ok(())
+}
+
+type Lines = Vec<Vec<String>>;
+
+fn line<const N: usize>(cells: [&str; N]) -> Vec<String> {
+    cells.map(str::to_owned).to_vec()
+}
