@@ -97,7 +97,7 @@ impl<T> Change<T> {
         self
     }
 
-    /// The value that this change writes, if it writes one.
+    /// The value that this change writes, if any: for a decorator that validates or audits.
     pub fn value(&self) -> Option<&T> {
         match &self.effect {
             Effect::Write(value) => Some(value),

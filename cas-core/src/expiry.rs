@@ -5,12 +5,12 @@ use crate::{Error, ErrorKind, Key, Result, Versioned};
 
 /// Redis counts in milliseconds, and takes 0 to mean "delete now".
 const SHORTEST: Duration = Duration::from_millis(1);
-const LONGEST: Duration = Duration::from_secs(1000 * 365 * 24 * 60 * 60);
+const LONGEST: Duration = Duration::from_secs(100 * 366 * 24 * 60 * 60);
 
 /// What a write does to the time at which its entity expires.
 ///
 /// It takes effect in the same commit as the write, and does not by itself move the version. A
-/// duration under a millisecond or over 1,000 years is refused.
+/// duration under a millisecond or over 100 years is refused.
 ///
 /// ```
 /// # use cas_core::{Expiry, MemoryStore, Repository, Versioned};
@@ -45,7 +45,7 @@ impl Expiry {
         let refuse = |message| Err(Error::at(key, ErrorKind::InvalidInput, message));
         Ok(match (self, T::SCHEMA.ttl) {
             (Self::After(ttl) | Self::OnCreate(ttl), _) if !(SHORTEST..=LONGEST).contains(&ttl) => {
-                return refuse("a time to live must be between 1 ms and 1,000 years");
+                return refuse("a time to live must be between 1 ms and 100 years");
             }
             (Self::Renew, None) => {
                 return refuse("`Expiry::Renew` needs `#[versioned(ttl = \"..\")]` on the type");

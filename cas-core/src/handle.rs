@@ -13,6 +13,9 @@ use crate::{
 /// `MemoryStore` and `RedisStore` dereference to it and convert into it, so application state can
 /// hold either. Clones are cheap, and their calls are merged and batched together.
 ///
+/// A store does its work in tasks on the runtimes of its callers. If several runtimes share one, each
+/// must keep running, as a multi-thread runtime does, or else be dropped.
+///
 /// ```
 /// use cas_core::{MemoryStore, StoreHandle};
 ///

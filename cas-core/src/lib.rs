@@ -74,7 +74,7 @@ pub use key::Key;
 pub use memory::{Fault, MemoryStore};
 pub use outbox::Outbox;
 pub use policy::RetryPolicy;
-pub(crate) use record::Patch;
+
 pub use record::Record;
 pub use repository::{Inspection, Locking, Repo, Repository};
 pub use settings::Settings;

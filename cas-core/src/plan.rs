@@ -97,6 +97,14 @@ impl Planner<'_> {
 
     /// Plans `change` without decoding the entity. A garbled version counts as number 0.
     pub fn blindly<T: Versioned>(&self, change: Change<T>) -> Result<Plan<T>> {
+        // What is kept is decoded for the caller, and that must not fail after a commit.
+        if let Effect::Keep = change.effect {
+            return self.decide(|_| change);
+        }
+        // A create is refused anyway, and for a better reason.
+        if change.value().is_some() && !matches!(change.condition, Some(Condition::Absent)) {
+            codec::refuse_newer::<T>(self.key, self.record)?;
+        }
         let version = self.version::<T>().unwrap_or_else(|_| Some(Version::fresh(0)));
         self.plan(&mut Draft::blind(), version, change)
     }

@@ -54,7 +54,7 @@ impl RetryPolicy {
     }
 
     /// Waits `first` after the first loss, and twice as long after each further one, up to `max`.
-    /// Jitter takes up to half off each wait.
+    /// Jitter takes up to half off each wait. A call that is about to get its turn waits only `first`.
     pub fn backoff(self, first: Duration, max: Duration) -> Self {
         Self { prompt_retries: 0, first_delay: first, max_delay: max.min(LONGEST), ..self }
     }

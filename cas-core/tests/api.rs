@@ -152,3 +152,11 @@ async fn an_entity_packed_in_bincode_is_updated_only_as_its_own_shape() -> cas_c
     assert_eq!(old.increment(&1, Old::FIELDS.count.plus(1)).await?.value, 6);
     Ok(())
 }
+
+#[test]
+fn a_decorator_can_see_what_a_change_does() {
+    use cas_core::Change;
+    let changes = [Change::keep(), Change::write(5), Change::delete()];
+    let seen = changes.map(|change| (change.value().copied(), change.is_delete()));
+    assert_eq!(seen, [(None, false), (Some(5), false), (None, true)]);
+}

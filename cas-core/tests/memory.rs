@@ -295,3 +295,21 @@ async fn merged_changes_that_undo_each_other_are_each_stored() -> Result<()> {
     assert_eq!((lamp.value.on, lamp.value.label, lamp.version.number()), (true, None, 12));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_blind_change_that_cannot_give_its_entity_writes_nothing() -> Result<()> {
+    static NOTES: cas_core::Outbox<u8> = cas_core::Outbox::new("notes");
+
+    #[derive(Versioned, Clone, Debug)]
+    struct Gauge {
+        id: u32,
+        level: u8,
+    }
+
+    let store = MemoryStore::new();
+    store.set_record(&"gauge:1".into(), [("level", "high")].into_iter().collect());
+    let change = cas_core::Change::keep().publish(&NOTES, &1);
+    let error = store.repository::<Gauge>().apply_blind(&1, change).await.unwrap_err();
+    assert_eq!((error.kind(), store.take_messages(&NOTES)?), (ErrorKind::Unreadable, vec![]));
+    Ok(())
+}

@@ -5,7 +5,7 @@ use redis::{RedisError, ServerError, Value};
 
 /// An error reply, or the text of one that a script caught.
 #[derive(Clone, Debug)]
-pub(crate) struct Refusal {
+pub(crate) struct Rejection {
     pub reason: Reason,
     text: String,
 }
@@ -65,10 +65,9 @@ const SIGNS: &[(&str, Reason)] = &[
     ("unknown command", Reason::Denied),
 ];
 
-impl Refusal {
+impl Rejection {
     pub fn parse(text: &str) -> Self {
-        // An unknown command is echoed with its arguments, which hold stored values.
-        let text = text.split(", with args").next().unwrap_or(text);
+        let text = without_arguments(text);
         let shows = |sign: &str| {
             if sign.bytes().all(|byte| byte.is_ascii_uppercase()) {
                 text.split(' ').any(|word| word.trim_start_matches('-') == sign)
@@ -80,7 +79,7 @@ impl Refusal {
         Self { reason, text: text.to_owned() }
     }
 
-    /// The refusal that `reply` is, if it is one.
+    /// The rejection that `reply` is, if it is one.
     pub fn of(reply: &Value) -> Option<Self> {
         match reply {
             Value::ServerError(error) => Some(error.into()),
@@ -126,10 +125,15 @@ impl Refusal {
     }
 }
 
-impl From<&ServerError> for Refusal {
+impl From<&ServerError> for Rejection {
     fn from(error: &ServerError) -> Self {
         Self::parse(&format!("{} {}", error.code(), error.details().unwrap_or_default()))
     }
+}
+
+/// An unknown command is echoed with its arguments, which hold stored values or a password.
+fn without_arguments(text: &str) -> &str {
+    text.split(", with args").next().unwrap_or(text)
 }
 
 /// Why a pipeline got no replies.
@@ -143,15 +147,18 @@ pub(crate) struct Undelivered {
 /// The error for a failure to get a working connection to `place`.
 pub(crate) fn cannot_connect(place: &str, error: &RedisError) -> Error {
     use redis::ErrorKind::{AuthenticationFailed, InvalidClientConfig};
-    let refusal = Refusal::parse(&format!("{} {error}", error.code().unwrap_or_default()));
-    if error.kind() == AuthenticationFailed || refusal.reason == Reason::Credentials {
+    let rejection = Rejection::parse(&format!("{} {error}", error.code().unwrap_or_default()));
+    if error.kind() == AuthenticationFailed || rejection.reason == Reason::Credentials {
         let message = format!("{place} refused the user name or password");
         return Error::new(ErrorKind::Configuration, message);
     }
     let lasting = error.kind() == InvalidClientConfig
-        || error.code().is_some() && refusal.describe().0 != ErrorKind::Unavailable;
+        || error.code().is_some() && rejection.describe().0 != ErrorKind::Unavailable;
     let kind = if lasting { ErrorKind::Configuration } else { ErrorKind::Unavailable };
-    Error::new(kind, format!("cannot connect to {place}: {error}"))
+    Error::new(
+        kind,
+        format!("cannot connect to {place}: {}", without_arguments(&error.to_string())),
+    )
 }
 
 /// The error for a reply that no Redis server would give.
@@ -179,14 +186,17 @@ mod tests {
             ("NOPERM No permissions to access a key", Reason::KeyDenied),
             ("ERR user_script:3: attempt to compare nil with TASK", Reason::Unknown),
         ] {
-            assert_eq!(Refusal::parse(text).reason, reason, "{text}");
+            assert_eq!(Rejection::parse(text).reason, reason, "{text}");
         }
     }
 
     #[test]
     fn echoed_arguments_are_left_out() {
-        let refusal =
-            Refusal::parse("ERR unknown command 'HSET', with args beginning with: 'secret'");
-        assert!(!refusal.describe().1.contains("secret"));
+        let rejection =
+            Rejection::parse("ERR unknown command 'HSET', with args beginning with: 'secret'");
+        assert!(!rejection.describe().1.contains("secret"));
+        let echo = "unknown command 'HELLO', with args beginning with: 'AUTH' 'secret'";
+        let error = redis::make_extension_error("ERR".into(), Some(echo.into()));
+        assert!(!cannot_connect("here", &error).to_string().contains("secret"));
     }
 }

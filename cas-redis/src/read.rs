@@ -8,7 +8,7 @@ use cas_core::{Error, ErrorKind, Key, Record, Result};
 use futures_util::future::join_all;
 use redis::{Cmd, Pipeline, Value};
 
-use crate::failure::{Reason, Refusal, garbled};
+use crate::failure::{Reason, Rejection, garbled};
 use crate::topology::{Node, Topology};
 
 /// How many keys the server looks at for one page of a scan.
@@ -21,8 +21,8 @@ pub(crate) async fn records(topology: &Arc<Topology>, keys: &[Key]) -> Vec<Resul
 
 /// The record in a reply to `HGETALL`.
 pub(crate) fn record_from(key: &Key, reply: Value) -> Result<Record> {
-    if let Some(refusal) = Refusal::of(&reply) {
-        return Err(refusal.at(key));
+    if let Some(rejection) = Rejection::of(&reply) {
+        return Err(rejection.at(key));
     }
     let pairs = reply.into_map_iter().map_err(|_| garbled(key, ErrorKind::Rejected))?;
     let mut well_formed = true;
@@ -81,14 +81,14 @@ async fn ask_node<'k>(
     };
     let mut results = Vec::with_capacity(replies.len());
     for (key, reply) in keys.zip(replies) {
-        let Some(refusal) = Refusal::of(&reply) else {
+        let Some(rejection) = Rejection::of(&reply) else {
             results.push(Ok(reply));
             continue;
         };
-        topology.heed(node, &refusal);
-        results.push(match refusal.reason {
+        topology.heed(node, &rejection);
+        results.push(match rejection.reason {
             Reason::Ask => Box::pin(topology.follow(key, &command_for(key))).await,
-            _ => Err(refusal.at(key)),
+            _ => Err(rejection.at(key)),
         });
     }
     results
@@ -148,7 +148,7 @@ pub(crate) async fn ping(topology: &Arc<Topology>) -> Result<()> {
 async fn ask_once(topology: &Arc<Topology>, node: &Node, command: &Pipeline) -> Result<Value> {
     match topology.send(node, command).await.map_err(|undelivered| undelivered.error)?.remove(0) {
         Value::ServerError(error) => {
-            let (kind, message) = Refusal::from(&error).describe();
+            let (kind, message) = Rejection::from(&error).describe();
             Err(Error::new(kind, message))
         }
         reply => Ok(reply),

@@ -126,6 +126,11 @@ async fn watch_on_cluster() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn watch_on_sentinel() {
+    conforms(Deployment::Sentinels(Sentinels::start().await), &[Commit::Watch]).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn watch_against_script() {
     conforms(Deployment::Standalone(Server::start().await), &[Commit::Watch, Commit::Script]).await;
 }

@@ -6,10 +6,11 @@ use super::baseline::Baseline;
 use super::flaw::Flaw;
 use super::format::{Fallback, FieldVisitor, Format, Storable};
 use super::reader::{Reader, id_fields};
-use super::view::View;
+use super::unpacked::Unpacked;
 use super::{Buffer, PACKED_FIELD, SCHEMA_FIELD, SHAPE_FIELD, key_of};
 use crate::entity::{Layout, Schema};
-use crate::{Error, ErrorKind, Key, Patch, Record, Result, Versioned};
+use crate::store::Patch;
+use crate::{Error, ErrorKind, Key, Record, Result, Versioned};
 
 /// Remembers the old value while a closure runs.
 ///
@@ -19,7 +20,7 @@ use crate::{Error, ErrorKind, Key, Patch, Record, Result, Versioned};
 pub(crate) struct Draft {
     origin: Origin,
     baseline: Baseline,
-    view: Option<Box<View>>,
+    unpacked: Option<Box<Unpacked>>,
 }
 
 /// What the new value replaces.
@@ -40,17 +41,17 @@ impl Draft {
         if record.is_absent() {
             return Ok((Self { origin: Origin::Absent, ..Self::blind() }, None));
         }
-        let view = View::open(&T::SCHEMA, key, record)?;
-        let fields = view.as_ref().map_or(record, |view| &view.fields);
+        let unpacked = Unpacked::open(&T::SCHEMA, key, record)?;
+        let fields = unpacked.as_ref().map_or(record, |unpacked| &unpacked.fields);
         let mut reader = Reader::new(&T::SCHEMA, key, fields)?;
         let old: T = reader.read()?;
         let origin = if reader.filled_gaps() { Origin::Incomplete } else { Origin::Complete };
-        Ok((Self { origin, baseline: Baseline::of(&old)?, view }, Some(old)))
+        Ok((Self { origin, baseline: Baseline::of(&old)?, unpacked }, Some(old)))
     }
 
     /// Starts from nothing, to replace a record that does not decode.
     pub(crate) fn blind() -> Self {
-        Self { origin: Origin::Unknown, baseline: Baseline::default(), view: None }
+        Self { origin: Origin::Unknown, baseline: Baseline::default(), unpacked: None }
     }
 
     /// The patch that turns `record` into `new`, or `None` if `new` is the old value.
@@ -65,13 +66,13 @@ impl Draft {
     ) -> Result<Option<Patch>> {
         let schema = &T::SCHEMA;
         if let Origin::Absent | Origin::Unknown = self.origin {
-            self.view = View::salvage(schema, record);
+            self.unpacked = Unpacked::salvage(schema, record);
         }
         let mut writer = Writer {
             schema,
             key,
             origin: self.origin,
-            stored: self.view.as_ref().map_or(record, |view| &view.fields),
+            stored: self.unpacked.as_ref().map_or(record, |unpacked| &unpacked.fields),
             baseline: &mut self.baseline,
             changed: false,
             id_changed: false,
@@ -87,8 +88,8 @@ impl Draft {
             return Err(Error::at(key, ErrorKind::InvalidInput, message));
         }
         let mut patch = writer.finish();
-        if let Some(view) = self.view.take() {
-            patch = view.close(schema, patch);
+        if let Some(unpacked) = self.unpacked.take() {
+            patch = unpacked.close(schema, patch);
         }
         stamp_schema(schema, self.origin, record, &mut patch);
         Ok(Some(patch))
@@ -99,7 +100,11 @@ impl Draft {
         if T::SCHEMA.skips_fields || !matches!(T::SCHEMA.layout, Layout::Hash) {
             return None;
         }
-        Some(Self { origin: Origin::Complete, baseline: self.baseline.succeed(new)?, view: None })
+        Some(Self {
+            origin: Origin::Complete,
+            baseline: self.baseline.succeed(new)?,
+            unpacked: None,
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Turns ids into keys, records into entities, and changed entities into patches.
 //!
-//! A read goes from the record through its [`view`] (unpacked and upgraded) and the [`reader`] to
+//! A read goes from the record through [`unpacked`], which also upgrades it, and the [`reader`] to
 //! the struct. A write goes from the struct through the [`draft`], which finds the changed fields
 //! by their [`trace`] and proves that each reads back equal in its [`format`](mod@format).
 
@@ -20,9 +20,9 @@ mod reader;
 mod tests;
 mod text;
 mod trace;
+mod unpacked;
 mod upgrade;
 mod versioning;
-mod view;
 
 #[cfg(feature = "bincode")]
 pub use bincode::Bincode;
@@ -37,7 +37,7 @@ pub use reader::Reader;
 pub(crate) use reader::decode;
 pub use text::Text;
 pub use upgrade::Upgrade;
-pub(crate) use versioning::version_of;
+pub(crate) use versioning::{refuse_newer, version_of};
 
 /// The field that holds the schema number. Absent means 1.
 pub(crate) const SCHEMA_FIELD: &str = "_schema";

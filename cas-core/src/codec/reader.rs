@@ -3,14 +3,15 @@
 use super::flaw::Flaw;
 use super::format::{Fallback, Format, Storable, absent};
 use super::id;
-use super::view::{View, packed, unreadable_pack};
+use super::unpacked::{Unpacked, packed, unreadable_pack};
 use crate::entity::{Layout, Schema};
 use crate::{Error, ErrorKind, Key, Record, Result, Versioned};
 
 /// The entity in a record that is present.
 pub(crate) fn decode<T: Versioned>(key: &Key, record: &Record) -> Result<T> {
-    let view = View::open(&T::SCHEMA, key, record)?;
-    Reader::new(&T::SCHEMA, key, view.as_ref().map_or(record, |view| &view.fields))?.read()
+    let unpacked = Unpacked::open(&T::SCHEMA, key, record)?;
+    Reader::new(&T::SCHEMA, key, unpacked.as_ref().map_or(record, |unpacked| &unpacked.fields))?
+        .read()
 }
 
 /// Hands an entity's fields to the code that the derive generates.

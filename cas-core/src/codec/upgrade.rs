@@ -7,10 +7,11 @@ use serde::de::DeserializeOwned;
 use super::Bincode;
 use super::flaw::Flaw;
 use super::format::{Format, Storable, absent};
-use super::view::View;
+use super::unpacked::Unpacked;
 use super::{Buffer, Json, Text};
 use crate::entity::{FieldSpec, Layout, Schema};
-use crate::{Error, ErrorKind, Key, Patch, Result};
+use crate::store::Patch;
+use crate::{Error, ErrorKind, Key, Result};
 
 /// A record of an older schema, which an upgrade function brings up to date.
 ///
@@ -40,7 +41,7 @@ pub struct Upgrade<'a> {
     schema: &'static Schema,
     key: &'a Key,
     from: u32,
-    view: &'a mut View,
+    unpacked: &'a mut Unpacked,
 }
 
 impl<'a> Upgrade<'a> {
@@ -50,9 +51,9 @@ impl<'a> Upgrade<'a> {
         schema: &'static Schema,
         key: &'a Key,
         from: u32,
-        view: &'a mut View,
+        unpacked: &'a mut Unpacked,
     ) -> Result<()> {
-        function(&mut Self { schema, key, from, view }).map_err(|error| {
+        function(&mut Self { schema, key, from, unpacked }).map_err(|error| {
             let message = format!("the upgrade from schema {from} failed: {}", error.message());
             Error::at(key, ErrorKind::Unreadable, message)
         })
@@ -146,7 +147,7 @@ impl<'a> Upgrade<'a> {
         let mut edits = Patch::default();
         edits.set(PACKED_FIELD, &packed);
         edits.set(SHAPE_FIELD, fingerprint.as_bytes());
-        self.view.edit(edits);
+        self.unpacked.edit(edits);
         Ok(())
     }
 
@@ -162,7 +163,7 @@ impl<'a> Upgrade<'a> {
     }
 
     fn read<F: Format, V: Storable>(&self, name: &str) -> Result<V> {
-        let fields = &self.view.fields;
+        let fields = &self.unpacked.fields;
         let aliased = self.spec(name).and_then(|spec| spec.find(fields)).map(|(_, bytes)| bytes);
         let value = aliased.or(fields.get(name)).map_or_else(|| absent(None), F::decode);
         value.map_err(|flaw| flaw.unreadable::<V>(self.key, name))
@@ -175,11 +176,11 @@ impl<'a> Upgrade<'a> {
         }
         let mut edits = Patch::default();
         match (self.spec(name), bytes) {
-            (Some(spec), _) => spec.assign(bytes, &self.view.fields, &mut edits),
+            (Some(spec), _) => spec.assign(bytes, &self.unpacked.fields, &mut edits),
             (None, Some(bytes)) => edits.set(name, bytes),
             (None, None) => edits.remove(name),
         }
-        self.view.edit(edits);
+        self.unpacked.edit(edits);
         Ok(())
     }
 

@@ -44,6 +44,13 @@ pub(super) fn schema_number(schema: &Schema, key: &Key, record: &Record) -> Resu
     }
 }
 
+/// Refuses to write over a record of a newer schema, whose fields may now mean something else.
+pub(crate) fn refuse_newer<T: Versioned>(key: &Key, record: &Record) -> Result<()> {
+    let well_formed =
+        record.get(SCHEMA_FIELD).and_then(canonical::<u32>).is_some_and(|number| number > 0);
+    if well_formed { schema_number(&T::SCHEMA, key, record).map(drop) } else { Ok(()) }
+}
+
 /// Accepts only the spelling that `HINCRBY` does, because servers compare these numbers as text.
 fn canonical<N: FromStr + itoa::Integer>(text: &[u8]) -> Option<N> {
     let number = str::from_utf8(text).ok()?.parse().ok()?;

@@ -145,6 +145,11 @@ async fn a_slow_closure_gets_through_among_fast_writers() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_long_line_of_lockers_is_served_in_order_and_without_gaps() {
+    contend(1, 1, &[(Work::Locked, 100)], 1200).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn slow_closures_get_through_among_each_other() {
     for stores in [1, 4] {
         for work in [Work::SlowUpdate, Work::Locked] {

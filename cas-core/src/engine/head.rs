@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -32,6 +33,8 @@ pub(super) struct Head {
     pub turn: Option<Bid>,
     /// The oldest call that is asking for the turn. It asks for the whole store.
     pub bid: Option<Bid>,
+    /// Outbid calls that need turns of their own. Only the oldest is woken when the bid is free.
+    pub line: BTreeMap<Tick, Signal>,
     /// Present while callers wait for the key to be read.
     pub on_read: Option<Signal>,
     pub on_hold_ended: Option<Signal>,
@@ -49,6 +52,7 @@ impl Head {
             pending: None,
             hold: None,
             bid: None,
+            line: BTreeMap::new(),
             turn: None,
             on_read: None,
             on_hold_ended: None,

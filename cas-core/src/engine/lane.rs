@@ -134,6 +134,6 @@ impl Lanes {
     }
 
     pub fn are_idle(&self) -> bool {
-        self.lanes.iter().all(|lane| lane.flights == 0)
+        self.lanes.iter().all(|lane| lane.flights == 0 && lane.queue.is_empty())
     }
 }

@@ -59,6 +59,8 @@ struct State {
     ledger: Ledger,
     lanes: Lanes,
     waiting_calls: usize,
+    /// Claims whose calls have ended, and which are yet to be released.
+    bequests: usize,
     closed: bool,
     /// By topic. Each call adds its part as it ends, under the lock that it takes then anyway.
     stats: Vec<Stats>,
@@ -72,6 +74,7 @@ impl Engine {
             ledger: Ledger::new(settings.recent_records),
             lanes: Lanes::default(),
             waiting_calls: 0,
+            bequests: 0,
             closed: false,
             stats: Vec::new(),
             quiet_until: Instant::now(),
@@ -128,11 +131,11 @@ impl Engine {
     }
 
     /// Refuses new work, and waits for the commits that were accepted already.
-    pub async fn close(&self) {
+    pub async fn close(self: &Arc<Self>) {
         self.state.lock().closed = true;
         loop {
             let drained = self.drained.notified();
-            if self.state.lock().lanes.are_idle() {
+            if self.with(|state| state.lanes.are_idle() && state.bequests == 0) {
                 break;
             }
             drained.await;

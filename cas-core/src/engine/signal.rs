@@ -58,6 +58,11 @@ impl Signal {
         self.0.event.get()
     }
 
+    /// Whether anybody but its holder still has this signal.
+    pub fn is_awaited(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     /// The event, unless `until` comes first.
     pub async fn wait(&self, until: Instant) -> Option<&Event> {
         timeout_at(until, self.0.event.wait()).await.ok()

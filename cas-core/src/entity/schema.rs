@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use crate::{Patch, Record, Result, Upgrade};
+use crate::store::Patch;
+use crate::{Record, Result, Upgrade};
 
 /// What the derive learned about an entity type.
 #[derive(Clone, Copy, Debug)]

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::{Data, Fault};
-use crate::store::{Action, Commit, Outcome, Page, Store};
+use crate::store::{Commit, Outcome, Page, Store};
 use crate::{Error, ErrorKind, Key, Record, Result};
 
 pub(super) struct Backend {
@@ -46,8 +46,8 @@ impl Backend {
     fn commit_one(&self, commit: &Commit) -> Result<Outcome> {
         let mut data = self.reach()?;
         // Additions are declined, and meet their fault when the retry loop commits them.
-        let adds = commit.steps().iter().any(|step| matches!(step.action, Action::Add(_)));
-        let strikes = commit.writes() && !adds;
+
+        let strikes = commit.writes() && !commit.adds();
         let mut faults = self.faults.lock();
         let outcome = match faults.for_writes.front().filter(|_| strikes) {
             Some(Fault::Conflict) => {

@@ -94,7 +94,7 @@ impl Data {
         let mut turns: Vec<Turn> = turns.collect();
         let now = self.epoch.elapsed().as_millis() as u64;
         let outcome = commit.judge(&records, &mut turns, now);
-        if steps.iter().any(|step| matches!(step.action, Action::Claim { .. } | Action::Release)) {
+        if commit.moves_turns() {
             self.turns.extend(steps.iter().map(|step| step.key.clone()).zip(turns));
             self.turns.retain(|_, turn| turn.lapses_at() > now);
         }

@@ -1,12 +1,13 @@
+mod attempts;
 mod forward;
 mod increment;
+mod inspection;
 mod repo;
 mod scan;
 mod shorthand;
 
 use std::borrow::Borrow;
 use std::future::Future;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
@@ -14,9 +15,10 @@ use futures_util::stream::BoxStream;
 
 use crate::change::Condition;
 use crate::{
-    Change, Error, ErrorKind, Expiry, Increment, Integer, Key, Record, Result, Stored, Version,
-    Versioned,
+    Change, Error, ErrorKind, Expiry, Increment, Integer, Result, Stored, Version, Versioned,
 };
+pub use attempts::Locking;
+pub use inspection::Inspection;
 pub use repo::Repo;
 use shorthand::{each, modify_present, overwrite, update_present_async, written};
 
@@ -107,7 +109,8 @@ pub trait Repository<T: Versioned>: Send + Sync {
     }
 
     /// Stores `value` whatever was there, even a record that does not decode. Its time to live and
-    /// the fields that `T` does not know are kept.
+    /// the fields that `T` does not know are kept. Only a record of a newer schema is refused: delete
+    /// it first, if it is really to go.
     async fn put(&self, value: T) -> Result<Stored<T>> {
         written(overwrite(self, value.id().borrow(), Change::write(value.clone())).await?)
     }
@@ -274,6 +277,11 @@ pub trait Repository<T: Versioned>: Send + Sync {
 
     /// Adds to an integer field on the server, in one round trip, and gives the field's new value.
     ///
+    /// Where the server cannot do the sum, the retry loop does, with the same result: for a packed,
+    /// aliased, missing or not yet upgraded field, a hash with a `counter` or without a version, a
+    /// number of 10^15 or more, a key under another call's turn, and a store that waits for replicas
+    /// or commits with `WATCH`.
+    ///
     /// It moves the version, so it is safe beside every other kind of update. A result outside the
     /// bounds, or outside the field's type, is refused with [`OutOfBounds`](ErrorKind::OutOfBounds).
     ///
@@ -362,27 +370,4 @@ pub trait Repository<T: Versioned>: Send + Sync {
     {
         each(ids.into_iter().map(|id| self.delete(id)))
     }
-}
-
-/// When [`Repository::apply_async`] takes the entity's turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Locking {
-    /// Only if it keeps losing. The closure may run several times.
-    Optimistic,
-    /// Before it reads. The closure runs once at most.
-    First,
-}
-
-/// An entity as it is stored, from [`Repository::inspect`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Inspection {
-    /// Its key.
-    pub key: Key,
-    /// Its fields.
-    pub record: Record,
-    /// Its version, unless that is garbled.
-    pub version: Option<Version>,
-    /// The time until it expires, if it does. This is read just after the record.
-    pub time_to_live: Option<Duration>,
 }

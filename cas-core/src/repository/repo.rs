@@ -10,14 +10,14 @@ use futures_util::stream::BoxStream;
 use super::shorthand::written;
 use super::{Inspection, Locking, Repository};
 use crate::change::Condition;
-use crate::codec::{self, Draft, Memo};
-use crate::engine::{Call, Edit, FirstView, Proposal, Subject, Verdict, View};
-use crate::plan::{After, Plan, Planner, entity_in};
+use crate::codec;
+use crate::engine::{Call, FirstView, Subject};
+use crate::plan::{Planner, entity_in};
 use crate::stats::Topic;
-use crate::store::{Action, Check};
+
 use crate::{
-    Change, Error, ErrorKind, Expiry, Increment, Key, Record, Result, RetryPolicy, Stats,
-    StoreHandle, Stored, Versioned,
+    Change, Error, Expiry, Increment, Key, Record, Result, RetryPolicy, Stats, StoreHandle, Stored,
+    Versioned,
 };
 
 /// The [`Repository`] that a store gives for `T`. It is cheap to clone.
@@ -95,81 +95,6 @@ impl<T: Versioned> Repo<T> {
 
     pub(super) fn planner<'a>(&'a self, key: &'a Key, record: &'a Record) -> Planner<'a> {
         Planner { engine: &self.store.engine, key, record, expiry: self.expiry }
-    }
-
-    /// The retry loop for a closure that does not await.
-    pub(super) async fn merged(
-        &self,
-        call: &mut Call<'_>,
-        mut first_view: FirstView,
-        mut make_plan: impl FnMut(Planner<'_>, Option<Memo>) -> Result<Plan<T>>,
-    ) -> Result<Option<Stored<T>>> {
-        loop {
-            // The block keeps what is done with out of the future, which every waiting call holds.
-            let (verdict, after, kept) = {
-                let View { head, record, changed, confirmed, memo } =
-                    call.view(first_view.take()).await?;
-                // An error may rest on a state that is never committed, so it is confirmed as a no-op is.
-                let (action, messages, after, memo) =
-                    match make_plan(self.planner(call.key(), &record), memo) {
-                        Ok(Plan { action, messages, after, memo }) => {
-                            (action, messages, Ok(after), memo)
-                        }
-                        Err(error) => (Action::Keep, Vec::new(), Err(error), Memo::default()),
-                    };
-                // Letting go of the record allows the ledger to change it in place.
-                let kept = Some(record).filter(|_| matches!(after, Ok(After::Kept)));
-                let edit = Edit { head, seen: changed, counter: T::SCHEMA.counter, action, memo };
-                let proposal = Proposal { edits: [edit].into(), messages, isolated: false };
-                if confirmed && !proposal.writes() {
-                    return after?.into_entity(call.key(), kept.as_deref());
-                }
-                (call.propose(proposal), after, kept)
-            };
-            if verdict.await? == Verdict::Done {
-                return after?.into_entity(call.key(), kept.as_deref());
-            }
-        }
-    }
-
-    /// The retry loop for a closure that awaits.
-    async fn alone<'f>(
-        &self,
-        call: &mut Call<'_>,
-        locking: Locking,
-        decide: &mut (dyn FnMut(Option<T>) -> BoxFuture<'f, Change<T>> + Send),
-    ) -> Result<Option<Stored<T>>> {
-        call.go_alone();
-        if locking == Locking::First {
-            call.take_lease().await?;
-        }
-        let key = call.key().clone();
-        let mut only_run: Option<(Arc<Record>, Change<T>)> = None;
-        loop {
-            let record = call.read().await?;
-            let planner = self.planner(&key, &record);
-            let version = planner.version::<T>()?;
-            let (mut draft, old) = Draft::open(&key, &record)?;
-            let change = match (locking, &only_run) {
-                (Locking::Optimistic, _) => decide(old).await,
-                (Locking::First, None) => {
-                    let change = call.under_lease(async { decide(old).await }).await;
-                    only_run.insert((Arc::clone(&record), change)).1.clone()
-                }
-                (Locking::First, Some((seen, change))) if *seen == record => change.clone(),
-                (Locking::First, Some(_)) => {
-                    let message = "the entity changed while its lease was thought to be held";
-                    return Err(Error::at(&key, ErrorKind::Conflict, message));
-                }
-            };
-            let plan = planner.plan(&mut draft, version, change)?;
-            let check = Check::unchanged(&record, T::SCHEMA.counter);
-            if !plan.writes()
-                || call.commit(check, plan.action, plan.messages).await? == Verdict::Done
-            {
-                return plan.after.into_entity(&key, Some(&record));
-            }
-        }
     }
 }
 

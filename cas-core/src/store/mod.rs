@@ -5,6 +5,7 @@
 //! [`StoreHandle`](crate::StoreHandle) to get repositories, and test it with the conformance suite
 //! (the `conformance` feature).
 
+mod action;
 mod additions;
 mod commit;
 mod turn;
@@ -15,8 +16,9 @@ use async_trait::async_trait;
 
 pub use crate::record::Patch;
 use crate::{Key, Record, Result};
+pub use action::{Action, Ttl, Update};
 pub use additions::{Addition, Additions};
-pub use commit::{Action, Check, Commit, Message, Outcome, Step, Ttl, Update};
+pub use commit::{Check, Commit, Message, Outcome, Step};
 pub use turn::{Turn, TurnId};
 
 /// A backend.

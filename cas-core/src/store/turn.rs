@@ -101,7 +101,7 @@ impl Commit {
     /// `records` and `turns` have an item for each step. The store saves `turns` afterwards, and
     /// applies the actions and messages if the outcome is [`Outcome::Committed`].
     pub fn judge(&self, records: &[&Record], turns: &mut [Turn], now: u64) -> Outcome {
-        if self.steps.iter().any(|step| matches!(step.action, Action::Add(_))) {
+        if self.adds() {
             return Outcome::Declined;
         }
         let held = self.steps.iter().zip(&*turns).any(|(step, turn)| turn.stops(step, now));

@@ -1,7 +1,7 @@
 //! Sending script calls until each is answered.
 //!
 //! A request that may have reached the server is *in doubt*. From then on it is sent again unchanged,
-//! and only its receipt, or the evidence of its keys, can settle it: a refusal speaks for one sending.
+//! and only its receipt, or the evidence of its keys, can settle it: a rejection speaks for one sending.
 
 use std::mem;
 
@@ -13,8 +13,8 @@ use tokio::time::Instant;
 
 use super::receipt::{Receipt, Stamp, new_stamp};
 use super::script::{self, Reply};
-use super::{Batch, is_increment, overdue, pause, replicated, unknown};
-use crate::failure::{Reason, Refusal, Undelivered};
+use super::{Batch, overdue, pause, replicated, unknown};
+use crate::failure::{Reason, Rejection, Undelivered};
 use crate::topology::Node;
 
 /// One script call: the commits of a batch that share a slot.
@@ -42,7 +42,7 @@ impl Batch<'_> {
         let slots: Vec<u16> = self.commits.iter().map(|c| self.topology.slot_of(c.key())).collect();
         // One commit carries many callers' additions, and a short `WAIT` would tell those that were
         // out of bounds, too, that they are committed. The retry loop keeps them apart.
-        let declined = |commit| self.replicas > 0 && is_increment(commit);
+        let declined = |commit: &Commit| self.replicas > 0 && commit.adds();
         let outcomes: Vec<_> =
             self.commits.iter().map(|c| declined(c).then_some(Ok(Outcome::Declined))).collect();
         let mut places: Vec<_> = (0..slots.len()).filter(|&p| outcomes[p].is_none()).collect();
@@ -145,7 +145,7 @@ impl Batch<'_> {
     ) {
         let (outcomes, stamp) = match script::reply(reply, self.commits_of(&request)) {
             Reply::Judged(outcomes) => (outcomes, request.stamp),
-            Reply::Refused(refusal) => return self.refused(node, request, &refusal, progress),
+            Reply::Refused(rejection) => return self.refused(node, request, &rejection, progress),
             Reply::OtherStamp(stamp) if !request.in_doubt => {
                 request.receipt.stamp = Some(stamp);
                 return progress.open.push(request);
@@ -171,11 +171,11 @@ impl Batch<'_> {
         &self,
         node: &Node,
         mut request: Request,
-        refusal: &Refusal,
+        rejection: &Rejection,
         progress: &mut Progress,
     ) {
-        self.topology.heed(node, refusal);
-        match refusal.reason {
+        self.topology.heed(node, rejection);
+        match rejection.reason {
             Reason::NoScript => {
                 request.with_source = true;
                 progress.open.push(request);
@@ -183,7 +183,7 @@ impl Batch<'_> {
             // The script may have stopped after a write and before its receipt.
             Reason::Unknown if request.receipt.stamp.is_some() => {
                 request.in_doubt = true;
-                request.setback = Some(refusal.at(self.commits[request.places[0]].key()));
+                request.setback = Some(rejection.at(self.commits[request.places[0]].key()));
                 self.give_up(request, progress);
             }
             // The server checks every key of a call before it runs. Only one may be at fault.
@@ -194,7 +194,7 @@ impl Batch<'_> {
                     .open
                     .extend(request.places.iter().map(|&place| self.request(slot, vec![place])));
             }
-            _ => self.fail(request, |commit| refusal.at(commit.key()), progress),
+            _ => self.fail(request, |commit| rejection.at(commit.key()), progress),
         }
     }
 

@@ -14,12 +14,12 @@ mod watch;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cas_core::store::{Action, Commit, Outcome};
+use cas_core::store::{Commit, Outcome};
 use cas_core::{Error, ErrorKind, Result};
 use redis::{Pipeline, Value};
 use tokio::time::{Instant, sleep_until};
 
-use crate::failure::Refusal;
+use crate::failure::Rejection;
 use crate::topology::Topology;
 use receipt::Receipts;
 
@@ -73,10 +73,11 @@ impl Batch<'_> {
             return Duration::ZERO;
         }
         // A caller should hear that its change is committed before its deadline makes that unknown.
+        // But one that is about to give up must not cut short the wait of the others.
         let now = Instant::now();
         let left =
             self.commits.iter().filter_map(|commit| commit.deadline().checked_duration_since(now));
-        let wait = left.map(|left| left / 2).fold(self.replication_timeout, Duration::min);
+        let wait = self.replication_timeout.min(left.max().unwrap_or_default() / 2);
         // A timeout of 0 would wait for ever.
         pipeline.cmd("WAIT").arg(self.replicas).arg(millis(wait).max(1));
         wait
@@ -91,7 +92,7 @@ impl Batch<'_> {
                 format!("{confirmed} of {wanted} replicas confirmed the write")
             }
             Value::ServerError(error) => {
-                format!("WAIT failed: {}", Refusal::from(&error).describe().1)
+                format!("WAIT failed: {}", Rejection::from(&error).describe().1)
             }
             _ => "WAIT gave no count".to_owned(),
         };
@@ -113,10 +114,6 @@ fn replicated(
         }
         (outcome, _) => outcome,
     }
-}
-
-fn is_increment(commit: &Commit) -> bool {
-    commit.steps().iter().any(|step| matches!(step.action, Action::Add(_)))
 }
 
 /// The error of a commit that may have been applied.

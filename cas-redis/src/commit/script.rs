@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::packer::{Options, Packer};
 use super::receipt::{Receipt, Stamp, lifetime};
 use super::{millis, unknown};
-use crate::failure::Refusal;
+use crate::failure::Rejection;
 use crate::read::record_from;
 
 const SOURCE: &str = concat!(
@@ -26,6 +26,7 @@ const HELD: i64 = 2;
 const ADDED: i64 = 3;
 const DECLINED: i64 = 4;
 const FAILED: i64 = 5;
+const BROKEN: i64 = 6;
 
 /// The script call for `commits`.
 pub(super) fn call<'c>(
@@ -208,13 +209,13 @@ pub(super) enum Reply {
     Judged(Vec<Result<Outcome>>),
     /// The receipt has this stamp instead of the one quoted, so this sending did nothing.
     OtherStamp(Stamp),
-    Refused(Refusal),
+    Refused(Rejection),
 }
 
 pub(super) fn reply<'c>(reply: Value, commits: impl Iterator<Item = &'c Commit>) -> Reply {
-    let unexpected = || Reply::Refused(Refusal::parse("the reply has an unexpected shape"));
+    let unexpected = || Reply::Refused(Rejection::parse("the reply has an unexpected shape"));
     match reply {
-        Value::ServerError(error) => Reply::Refused(Refusal::from(&error)),
+        Value::ServerError(error) => Reply::Refused(Rejection::from(&error)),
         Value::BulkString(stamp) => {
             stamp.try_into().map_or_else(|_| unexpected(), Reply::OtherStamp)
         }
@@ -258,10 +259,11 @@ fn outcomes<'c>(
             }
             DECLINED => Ok(Outcome::Declined),
             FAILED => {
-                Err(Refusal::parse(c)
+                Err(Rejection::parse(c)
                     .at(script_keys(commit).nth(usize::try_from(a - first).ok()?)?))
             }
-            _ => Err(unknown(commit, &Refusal::parse(c).describe().1)),
+            BROKEN => Err(unknown(commit, &Rejection::parse(c).describe().1)),
+            _ => return None,
         });
         first += step_count(commit) as i64;
         noted = integer(&mut notes);

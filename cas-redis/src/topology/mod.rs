@@ -16,7 +16,7 @@ use redis::{Client, Cmd, Pipeline, Value};
 use tokio::time::{Instant, sleep};
 
 use crate::builder::Target;
-use crate::failure::{Reason, Refusal, Undelivered};
+use crate::failure::{Reason, Rejection, Undelivered};
 use crate::slot::{SLOTS, slot_of};
 pub(crate) use access::Access;
 use access::Entry;
@@ -161,15 +161,15 @@ impl Topology {
         };
         cluster.follow(read).await.map_err(|error| match error.code() {
             Some(code) => {
-                Refusal::parse(&format!("{code} {}", error.detail().unwrap_or_default())).at(key)
+                Rejection::parse(&format!("{code} {}", error.detail().unwrap_or_default())).at(key)
             }
             None => Error::at(key, ErrorKind::Unavailable, error.to_string()),
         })
     }
 
-    /// Takes note of what a refusal says about where keys are.
-    pub fn heed(self: &Arc<Self>, node: &Node, refusal: &Refusal) {
-        if refusal.reason == Reason::Moved {
+    /// Takes note of what a rejection says about where keys are.
+    pub fn heed(self: &Arc<Self>, node: &Node, rejection: &Rejection) {
+        if rejection.reason == Reason::Moved {
             self.doubt();
             // A managed service fails over by pointing the same name at another server.
             if matches!(self.source, Source::Fixed) {
@@ -249,7 +249,9 @@ async fn is_in_cluster(node: &Node) -> Result<bool> {
     let hello =
         async { node.shared().await?.send(redis::pipe().cmd("HELLO"), Duration::ZERO).await };
     let mode = match hello.await.map_err(|undelivered| undelivered.error)?.pop() {
-        Some(Value::ServerError(error)) if Refusal::from(&error).reason == Reason::Credentials => {
+        Some(Value::ServerError(error))
+            if Rejection::from(&error).reason == Reason::Credentials =>
+        {
             let message = format!("{} needs a user name or password", node.address);
             return Err(Error::new(ErrorKind::Configuration, message));
         }

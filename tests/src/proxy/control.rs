@@ -13,7 +13,7 @@ pub(super) struct Control {
     pub(super) rules: Vec<Rule>,
     pub(super) counts: HashMap<String, u64>,
     pub(super) latency: Duration,
-    pub(super) accepted: u64,
+
     /// Cancelled to close the connections that were opened under it.
     pub(super) killed: CancellationToken,
     /// Cancelled to silence the connections that were, and will be, opened under it.
@@ -29,9 +29,8 @@ pub(super) enum Verdict {
 }
 
 impl Control {
-    /// Counts a new connection, and gives the tokens that will kill it and silence it.
-    pub(super) fn admit(&mut self) -> (CancellationToken, CancellationToken) {
-        self.accepted += 1;
+    /// The tokens that will kill a new connection and silence it.
+    pub(super) fn admit(&self) -> (CancellationToken, CancellationToken) {
         (self.killed.clone(), self.silenced.clone())
     }
 

@@ -142,11 +142,6 @@ impl Proxy {
         self.control.lock().counts.clear();
     }
 
-    /// How many connections the proxy has accepted since it started.
-    pub fn connections_accepted(&self) -> u64 {
-        self.control.lock().accepted
-    }
-
     fn add_rule(&self, choose: Choose, freezes: bool) -> Trap {
         let (rule, trap) = Rule::new(choose, freezes);
         self.control.lock().rules.push(rule);

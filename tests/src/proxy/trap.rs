@@ -37,11 +37,6 @@ impl Trap {
         held.await.expect("the rule was removed before it held a request")
     }
 
-    /// The next request taken by [`Fault::Hold`], if one is waiting.
-    pub fn try_held(&self) -> Option<Held> {
-        self.held.try_lock().ok()?.try_recv().ok()
-    }
-
     /// Removes the rule, and lets through whatever it has stalled or frozen.
     pub fn release(&self) {
         self.released.cancel();

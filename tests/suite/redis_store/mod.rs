@@ -27,6 +27,7 @@ mod receipts;
 mod refusals;
 mod replication;
 mod rig;
+mod round_trips;
 mod sentinel;
 #[cfg(feature = "tls")]
 mod tls;

@@ -14,7 +14,8 @@ use std::borrow::Borrow;
 use std::fmt::Debug;
 
 use super::{Draft, decode, key_of};
-use crate::{Error, ErrorKind, Key, Patch, Record, Result, Versioned};
+use crate::store::Patch;
+use crate::{Error, ErrorKind, Key, Record, Result, Versioned};
 
 /// A record under its key.
 #[derive(Clone, Debug)]

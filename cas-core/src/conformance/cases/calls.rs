@@ -63,6 +63,11 @@ pub async fn a_refusal_reaches_its_caller_and_writes_nothing(scene: &Scene) -> R
     let refused = scene.ours.accounts.try_modify(&ID, empty_then_refuse).await;
     assert_eq!(refused.unwrap_err().to_string(), "frozen");
     assert_fails(scene.ours.withdraw(6).await, REFUSED);
+    assert_fails(scene.ours.accounts.try_apply(&ID, |_| Err(refusal())).await, REFUSED);
+    let carries_on = scene.ours.transaction(async |tx| {
+        Ok::<_, Error>(tx.try_modify(&ID, empty_then_refuse).await.is_err())
+    });
+    assert!(carries_on.await?);
     assert_eq!(scene.stored().await?, Some(seeded));
     Ok(())
 }

@@ -124,6 +124,9 @@ pub async fn an_old_build_refuses_a_newer_schema(scene: &Scene) -> Result<()> {
     assert_fails_naming(overtaken.resume().await, Unreadable, &["schema 2"]);
     assert_fails(old.get(&ID).await, Unreadable);
     assert_fails(old.increment(&ID, Account::FIELDS.balance.plus(1)).await, Unreadable);
+    assert_fails_naming(old.put(Account::new(ID, 5)).await, Unreadable, &["schema 2"]);
+    assert_fails(old.create(Account::new(ID, 5)).await, AlreadyExists);
     assert_eq!(new.get(&ID).await?.map(|it| it.value.balance), Some(501));
+    assert!(old.delete(&ID).await?);
     Ok(())
 }

@@ -25,7 +25,10 @@ impl Call<'_> {
     /// The stored record under the call's key.
     pub async fn read(&mut self) -> Result<Arc<Record>> {
         loop {
-            let record = self.engine.with(|state| self.queue_read(state, self.key.clone()));
+            let queue = |state: &mut State| {
+                state.ensure_open().map(|()| self.queue_read(state, self.key.clone()))
+            };
+            let record = self.engine.with(queue)?;
             match timeout_at(self.viewer.deadline, record).await {
                 Ok(Ok(Ok(record))) => return Ok(record),
                 Ok(Ok(Err(error))) => {
@@ -137,7 +140,7 @@ impl Call<'_> {
         Commit::new([step], self.viewer.deadline)
     }
 
-    pub(super) async fn ask(&mut self, commit: Commit, replicas: u32) -> Result<Answer> {
+    async fn ask(&mut self, commit: Commit, replicas: u32) -> Result<Answer> {
         let writes = commit.writes();
         let answer = self.engine.with(|state| {
             state.ensure_open().map(|()| self.engine.send(state, commit, replicas))

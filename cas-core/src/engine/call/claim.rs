@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::time::Instant;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
 
 use super::Call;
 use crate::engine::head::{Bid, HeadId, Tick};
+use crate::engine::lane::Answer;
 use crate::engine::{Engine, State};
 use crate::store::{Action, Check, Commit, Outcome, Step, TurnId};
 use crate::{ErrorKind, Result};
@@ -26,6 +28,8 @@ pub(super) struct Claim {
     /// Pinned.
     heads: BTreeSet<HeadId>,
     pub standing: Standing,
+    /// The answer to the latest request, until it comes. A release must not overtake that request.
+    answer: Option<oneshot::Receiver<Answer>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,8 +46,7 @@ impl Call<'_> {
         if !self.engine.with(|state| self.bid(state, length)) {
             return Ok(false);
         }
-        let claim = self.claim.as_ref().expect("a bid makes a claim");
-        let standing = match self.ask(self.claiming(claim, length, deadline), 0).await?.outcome {
+        let standing = match self.request_turn(length, deadline).await? {
             Ok(Outcome::Committed) => Standing::Granted,
             Ok(Outcome::Held { next: true }) => Standing::NextInLine,
             Ok(_) => Standing::Waiting,
@@ -64,10 +67,24 @@ impl Call<'_> {
         self.claim.as_ref().is_some_and(|claim| claim.standing == Standing::NextInLine)
     }
 
-    /// The commit that takes or extends the turn.
-    pub(super) fn claiming(&self, claim: &Claim, length: Duration, deadline: Instant) -> Commit {
+    /// Asks the store to grant or extend the claim. The outer error means that it will not answer.
+    pub(super) async fn request_turn(
+        &mut self,
+        length: Duration,
+        deadline: Instant,
+    ) -> Result<Result<Outcome>> {
         let waited = self.started.elapsed();
-        self.engine.with(|state| claim.commit(state, || Action::Claim { length, waited }, deadline))
+        let claim = self.claim.as_mut().expect("a bid has made a claim");
+        let answer = self.engine.with(|state| {
+            let commit = claim.commit(state, || Action::Claim { length, waited }, deadline);
+            state.ensure_open().map(|()| self.engine.send(state, commit, 0))
+        })?;
+        let Ok(Ok(answer)) = timeout_at(deadline, claim.answer.insert(answer)).await else {
+            claim.answer.take_if(|answer| answer.is_terminated());
+            return Err(self.outage.timed_out(&self.key));
+        };
+        claim.answer = None;
+        Ok(answer.outcome)
     }
 
     /// Gives up the turn, or the place in line, without waiting for the store.
@@ -77,19 +94,18 @@ impl Call<'_> {
         }
     }
 
-    /// Keeps a shared turn until the calls that ran under it have had their commit too.
-    pub(super) fn bequeath_turn(&mut self) {
-        let shared = |claim: &mut Box<Claim>| claim.standing == Standing::Granted && self.merges;
-        let Ok(runtime) = Handle::try_current() else { return };
-        let Some(claim) = self.claim.take_if(shared) else { return };
-        let (engine, call) = (Arc::clone(self.engine), self.viewer.call);
-        runtime.spawn(async move {
-            let pending = |&head: &HeadId| engine.with(|state| state.ledger.on_pending(head));
-            for group in claim.heads.iter().filter_map(pending).collect::<Vec<_>>() {
-                group.wait(Instant::now() + RELEASE_WITHIN).await;
-            }
-            engine.with(|state| claim.release(&engine, state, call));
-        });
+    /// Leaves the claim of a call that is ending to a task, if it is too early to release it.
+    pub(super) fn bequeath_claim(&mut self) {
+        let too_early = |claim: &mut Box<Claim>| {
+            claim.answer.is_some() || self.merges && claim.standing == Standing::Granted
+        };
+        if let Ok(runtime) = Handle::try_current()
+            && let Some(claim) = self.claim.take_if(too_early)
+        {
+            self.engine.with(|state| state.bequests += 1);
+            let (engine, call) = (Arc::clone(self.engine), self.viewer.call);
+            runtime.spawn(Bequest { engine, call, claim: Some(claim) }.wait());
+        }
     }
 
     /// Makes this call the one that asks for its keys, unless an older call of this store does.
@@ -143,7 +159,12 @@ impl Call<'_> {
 
 impl Default for Claim {
     fn default() -> Self {
-        Self { id: TurnId::random(), heads: BTreeSet::new(), standing: Standing::Waiting }
+        Self {
+            id: TurnId::random(),
+            heads: BTreeSet::new(),
+            standing: Standing::Waiting,
+            answer: None,
+        }
     }
 }
 
@@ -163,5 +184,39 @@ impl Claim {
             Step { key, check: Check::Any, action: action(), turn: Some(self.id) }
         };
         Commit::new(self.heads.iter().map(step), deadline)
+    }
+}
+
+/// A claim that has outlived its call. It is released when this is dropped.
+struct Bequest {
+    engine: Arc<Engine>,
+    call: Tick,
+    claim: Option<Box<Claim>>,
+}
+
+impl Bequest {
+    /// Waits for the claim's own answer, and for the commits of the calls that ran under its turn.
+    async fn wait(mut self) {
+        let Some(claim) = &mut self.claim else { return };
+        let until = Instant::now() + RELEASE_WITHIN;
+        if let Some(answer) = claim.answer.take() {
+            let _ = timeout_at(until, answer).await;
+        }
+        let pending = |&head: &HeadId| self.engine.with(|state| state.ledger.on_pending(head));
+        for group in claim.heads.iter().filter_map(pending).collect::<Vec<_>>() {
+            group.wait(until).await;
+        }
+    }
+}
+
+impl Drop for Bequest {
+    fn drop(&mut self) {
+        self.engine.with(|state| {
+            state.bequests -= 1;
+            self.claim
+                .take()
+                .into_iter()
+                .for_each(|claim| claim.release(&self.engine, state, self.call));
+        });
     }
 }

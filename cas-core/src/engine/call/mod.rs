@@ -18,7 +18,7 @@ use tracing::Span;
 
 use super::group::Proposal;
 use super::head::{Freshness, HeadId, Setback};
-use super::ledger::{Joined, Ledger, Refusal, View, Wait};
+use super::ledger::{Joined, Ledger, NotJoined, View, Wait};
 use super::viewer::{Outage, Viewer};
 use super::{Engine, Options, State};
 use crate::stats::{Stats, Topic};
@@ -100,7 +100,8 @@ impl<'a> Call<'a> {
         Subject { operation, topic, key }: Subject<'a>,
         then: impl FnOnce(&mut Self, &mut Ledger) -> R,
     ) -> Result<(Self, R)> {
-        let span = tracing::debug_span!("cas", operation, key = key.as_str());
+        // A refused call drops it outside the lock, since that runs the subscriber.
+        let mut span = tracing::debug_span!("cas", operation, key = key.as_str());
         let started = Instant::now();
         let read_since = started.checked_sub(REREAD_AFTER).unwrap_or(started);
         let freshness = Freshness { read_since, heard_since: read_since };
@@ -120,7 +121,7 @@ impl<'a> Call<'a> {
                 losses: Losses::default(),
                 outage: Outage::default(),
                 stats: Stats::default(),
-                span,
+                span: std::mem::replace(&mut span, Span::none()),
             };
             let output = then(&mut call, &mut state.ledger);
             Ok((call, output))
@@ -177,6 +178,7 @@ impl<'a> Call<'a> {
         let Viewer { call, deadline, options, .. } = self.viewer;
         let writes = proposal.writes();
         proposal.isolated = self.losses.isolated;
+        self.losses.published = !proposal.messages.is_empty();
         let proposed = self.ensure_time_left().and_then(|now| {
             self.losses.note_run(now - self.attempt_started);
             self.engine.with(|state| {
@@ -191,14 +193,14 @@ impl<'a> Call<'a> {
 
     async fn await_verdict(
         &mut self,
-        proposed: Result<(Instant, Result<Joined, Refusal>)>,
+        proposed: Result<(Instant, Result<Joined, NotJoined>)>,
         writes: bool,
     ) -> Result<Verdict> {
         let (proposed, joined) = proposed?;
         let joined = match joined {
             Ok(joined) => joined,
-            Err(Refusal::Stale) => return Box::pin(self.retry(Setback::Overtaken)).await,
-            Err(Refusal::NotYet(wait)) => return Box::pin(self.retry_after(wait)).await,
+            Err(NotJoined::Stale) => return Box::pin(self.retry(Setback::Overtaken)).await,
+            Err(NotJoined::Blocked(wait)) => return Box::pin(self.retry_after(wait)).await,
         };
         let Some(event) = joined.signal.wait_in_crowd(proposed, self.viewer.deadline).await else {
             return Err(self.unanswered(writes));
@@ -265,7 +267,7 @@ impl<'a> Call<'a> {
 impl Drop for Call<'_> {
     fn drop(&mut self) {
         if self.claim.is_some() {
-            self.bequeath_turn();
+            self.bequeath_claim();
         }
         self.engine.with(|state| {
             self.end_holds(state);

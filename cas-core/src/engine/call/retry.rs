@@ -36,6 +36,8 @@ pub(super) struct Losses {
     pub longest_wait: Duration,
     /// Whether the call now stays out of other calls' groups.
     pub isolated: bool,
+    /// Whether its last attempt had messages.
+    pub published: bool,
 }
 
 impl Losses {
@@ -51,7 +53,10 @@ impl Call<'_> {
         match setback {
             Setback::Failed(error) => self.outage.ride_out(error, self.viewer.deadline).await?,
             Setback::FailedTogether(error) => {
-                self.losses.isolated = true;
+                let state = self.engine.state.lock();
+                let names = |&head| error.key().is_none_or(|key| key == state.ledger.key(head));
+                self.losses.isolated = self.losses.published || self.heads.iter().any(names);
+                drop(state);
                 self.outage.note(error);
             }
             Setback::Overtaken => self.losses.all += 1,

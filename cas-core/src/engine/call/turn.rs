@@ -8,12 +8,12 @@ use std::future::{Future, pending};
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
+use futures_util::future::select;
 use tokio::time::{Instant, sleep};
 
 use super::Call;
 use super::claim::{BID_LASTS, Standing};
-use crate::Result;
+use crate::{ErrorKind, Result};
 
 use crate::store::Outcome;
 
@@ -60,21 +60,17 @@ impl Call<'_> {
         let began = Instant::now();
         let renewals = async {
             // Once another caller has the turn, the version check decides between the two.
-            while let Some(claim) = &self.claim {
+            loop {
                 sleep(lease / 4).await;
-
-                let renewal = self.claiming(claim, lease, Instant::now() + lease);
-                if let Ok(answer) =
-                    self.engine.with(|state| self.engine.send(state, renewal, 0)).await
-                    && let Ok(Outcome::Held { .. }) = answer.outcome
-                {
-                    break;
+                match self.request_turn(lease, Instant::now() + lease).await {
+                    Ok(Ok(Outcome::Held { .. })) => break,
+                    Err(error) if error.kind() == ErrorKind::Closed => break,
+                    _ => {}
                 }
             }
             pending().await
         };
-        let (Either::Left((output, _)) | Either::Right((output, _))) =
-            select(pin!(work), pin!(renewals)).await;
+        let output = select(pin!(work), pin!(renewals)).await.factor_first().0;
         self.viewer.deadline += began.elapsed();
         output
     }
@@ -87,7 +83,17 @@ impl Call<'_> {
                 Some(Standing::NextInLine) => self.polling_pause(POLL_NEXT_AT_MOST),
                 Some(_) => self.polling_pause(POLL_AT_MOST),
             };
-            self.await_chance(Instant::now() + pause).await;
+            let until = (Instant::now() + pause).min(self.viewer.deadline);
+            match self.heads.first() {
+                Some(&head) if urgency == Urgency::NeedsOwn && self.claim.is_none() => {
+                    let call = self.viewer.call;
+                    self.engine.with(|state| state.ledger.join_line(head, call)).wait(until).await;
+                    self.engine.with(|state| state.ledger.leave_line(head, call));
+                }
+                _ => {
+                    self.await_chance(until).await;
+                }
+            }
             self.ensure_time_left()?;
         }
         Ok(())

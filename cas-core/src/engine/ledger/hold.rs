@@ -14,7 +14,7 @@ const COURTESY: Duration = Duration::from_millis(2);
 
 impl Ledger {
     /// Like [`view`](Self::view), for a closure that will run and propose without yielding. Closures
-    /// on one head take turns, because of two that overlap only one could be accepted.
+    /// on one head run one at a time, because of two that overlap only one could be accepted.
     #[inline]
     pub fn view_and_hold(
         &mut self,
@@ -82,6 +82,23 @@ impl Ledger {
         head.bid.take_if(|bid| bid.call == turn.call);
         head.turn = Some(turn);
         give(&mut self.events, &mut head.on_chance);
+        self.call_next(id);
+    }
+
+    pub fn leave_line(&mut self, id: HeadId, call: Tick) {
+        self.heads[id.0].line.remove(&call);
+    }
+
+    pub fn join_line(&mut self, id: HeadId, call: Tick) -> Signal {
+        self.heads[id.0].line.entry(call).or_default().clone()
+    }
+
+    fn call_next(&mut self, id: HeadId) {
+        let line = &mut self.heads[id.0].line;
+        let mut next = std::iter::from_fn(|| line.pop_first())
+            .map(|(_, signal)| signal)
+            .find(Signal::is_awaited);
+        give(&mut self.events, &mut next);
     }
 
     /// Signals the outcome of the group that waits to be sent for `id`, if there is one.
@@ -96,6 +113,9 @@ impl Ledger {
         let had_turn = head.turn.take_if(|turn| turn.call == call).is_some();
         if had_bid || had_turn && head.bid.is_some() {
             give(&mut self.events, &mut head.on_chance);
+        }
+        if had_bid {
+            self.call_next(id);
         }
     }
 

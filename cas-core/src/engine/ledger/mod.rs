@@ -26,7 +26,7 @@ use super::recent::Recent;
 use super::signal::Signal;
 use crate::codec::Memo;
 use crate::{Key, Record};
-pub(super) use propose::{Joined, Refusal};
+pub(super) use propose::{Joined, NotJoined};
 
 /// Tables with room for more than this give their memory back when the store falls idle.
 const IDLE_CAPACITY: usize = 1024;

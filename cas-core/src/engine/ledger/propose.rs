@@ -17,10 +17,10 @@ pub struct Joined {
 }
 
 /// Why a proposal was not accepted. Either way the attempt is made again.
-pub enum Refusal {
+pub enum NotJoined {
     /// A tip has moved since it was viewed.
     Stale,
-    NotYet(Wait),
+    Blocked(Wait),
 }
 
 impl Ledger {
@@ -31,7 +31,7 @@ impl Ledger {
         proposal: Proposal,
         replicas: u32,
         deadline: Instant,
-    ) -> Result<Joined, Refusal> {
+    ) -> Result<Joined, NotJoined> {
         let bytes = if proposal.accumulates() { proposal.size() } else { 0 };
         let touched = self.admit(call, &proposal, bytes)?;
         let id = match touched.iter().max_by_key(|id| self.groups[id.0].party.members.len()) {
@@ -64,16 +64,16 @@ impl Ledger {
         call: Tick,
         proposal: &Proposal,
         bytes: usize,
-    ) -> Result<SmallVec<[GroupId; 2]>, Refusal> {
+    ) -> Result<SmallVec<[GroupId; 2]>, NotJoined> {
         let mut touched = SmallVec::<[GroupId; 2]>::new();
         let (mut fits, mut has_turns) = (true, true);
         for edit in &proposal.edits {
             if edit.action.writes() {
-                self.yield_to_firm_hold(edit.head, call).map_err(Refusal::NotYet)?;
+                self.yield_to_firm_hold(edit.head, call).map_err(NotJoined::Blocked)?;
             }
             let head = &self.heads[edit.head.0];
             if head.tip.as_ref().is_none_or(|tip| tip.changed != edit.seen) {
-                return Err(Refusal::Stale);
+                return Err(NotJoined::Stale);
             }
             has_turns &= head.turn.is_some();
             if let Some((group, place)) = head.pending {
@@ -92,7 +92,7 @@ impl Ledger {
         fits &= !groups.clone().any(|group| group.isolated || proposal.isolated);
         if !fits || (proposal.accumulates() && Group::are_full(groups, bytes)) {
             let signal = self.groups[touched[0].0].party.signals[0].clone();
-            return Err(Refusal::NotYet(Wait { signal, until: None, brief: false }));
+            return Err(NotJoined::Blocked(Wait { signal, until: None, brief: false }));
         }
         Ok(touched)
     }

@@ -48,7 +48,7 @@ impl Bench {
         self.try_view(head, call).ok().expect("the head has a tip")
     }
 
-    fn propose_on(&mut self, call: Tick, views: &[View]) -> Result<Joined, Refusal> {
+    fn propose_on(&mut self, call: Tick, views: &[View]) -> Result<Joined, NotJoined> {
         let edits = views.iter().map(|view| {
             let version = Version::new(number(view) + 1, 0);
             let update =
@@ -149,7 +149,7 @@ fn a_proposal_on_a_tip_that_has_moved_is_refused() {
     let (mut bench, [a]) = Bench::with(["a"]);
     let old = bench.view(a);
     bench.update(&[a]);
-    assert!(matches!(bench.propose_on(0, &[old]), Err(Refusal::Stale)));
+    assert!(matches!(bench.propose_on(0, &[old]), Err(NotJoined::Stale)));
 }
 
 #[test]
@@ -213,7 +213,7 @@ fn a_key_under_no_turn_stays_out_of_a_group_that_counts_on_one() {
     let views = [bench.view(a)];
     assert!(bench.propose_on(77, &views).is_ok());
     let views = [bench.view(a), bench.view(b)];
-    assert!(matches!(bench.propose_on(0, &views), Err(Refusal::NotYet(_))));
+    assert!(matches!(bench.propose_on(0, &views), Err(NotJoined::Blocked(_))));
     bench.update(&[a]);
 }
 
@@ -222,7 +222,7 @@ fn a_firm_hold_stops_other_calls_until_it_ends() {
     let (mut bench, [a]) = Bench::with(["a"]);
     bench.ledger.hold_firmly(a, 77, bench.start + Duration::from_secs(3600));
     let views = [bench.view(a)];
-    let Err(Refusal::NotYet(wait)) = bench.propose_on(0, &views) else { panic!("not stopped") };
+    let Err(NotJoined::Blocked(wait)) = bench.propose_on(0, &views) else { panic!("not stopped") };
     bench.ledger.end_hold(a, 77);
     bench.give_signals();
     assert!(wait.signal.event().is_some() && bench.propose_on(0, &views).is_ok());

@@ -57,17 +57,18 @@ while first <= #steps do
   local key, step = KEYS[first], steps[first]
   local options = step[2]
   local last = first + (options and options.more or 0)
-  local code, a, b, c
+  local wrote, code, a, b, c
   if options or not step[1] or #step == 2 or #step > 1000 or turns[key] then
     run = run or step_runner(steps, turns)
-    code, a, b, c = run(first, last)
+    wrote, code, a, b, c = run(first, last)
   else
     -- Most commits are this: one key, whose version must match, and a few fields to set.
     local result = redis.pcall('HGET', key, '_version')
     if result == step[1] then result = redis.pcall('HSET', key, unpack(step, 3)) end
+    wrote = type(result) == 'number'
     if type(result) == 'table' then
       code, a, c = FAILED, first, result.err
-    elseif type(result) ~= 'number' then
+    elseif not wrote then
       code, a = CONFLICT, last
     end
   end
@@ -76,7 +77,7 @@ while first <= #steps do
     notes[n + 1], notes[n + 2] = first, code
     notes[n + 3], notes[n + 4], notes[n + 5] = a or 0, b or 0, c or ''
   end
-  any_written = any_written or not code or code == ADDED or code == BROKEN
+  any_written = any_written or wrote
   first = last + 1
 end
 
@@ -86,6 +87,7 @@ local saved = redis.pcall('SET', receipt, ARGV[2] .. packed, 'PX', ARGV[3])
 if saved.err and redis.pcall('PEXPIRE', receipt, ARGV[3]) == 1 then
   saved = redis.pcall('SET', receipt, ARGV[2] .. packed, 'PX', ARGV[3])
 end
--- An error reply must mean that nothing was written.
+-- An error reply must mean that nothing was written. Notes without a receipt would settle a request
+-- that a late copy of it could still run, so they are given only if something was.
 if saved.err and not any_written then return saved end
 return answer(notes, packed)

@@ -19,7 +19,7 @@
 --          add      see `add` in steps.lua
 --          turn     the turn that the step is under, or that it takes (`claim`) or ends (`release`)
 --
--- Replies  a stamp, if the receipt does not have the expected one. Nothing was done.
+-- Replies  a stamp, if the receipt has neither ARGV[1] nor ARGV[2]. Nothing was done.
 --          {notes, record, ...} otherwise. `notes` is MessagePack, {step, code, a, b, c, ...}, for the
 --          first step of each commit that did not simply succeed. The records are those of the
 --          commits in conflict. A repeated request gets the same notes.

@@ -1,4 +1,5 @@
--- Every kind of step. The function that this gives runs one commit, and gives its note, if any.
+-- Every kind of step. The function that this gives runs one commit. It says whether that wrote
+-- anything, and gives its note, if any.
 local function step_runner(steps, turns)
   local NONE = {}
   -- The step being worked on, and whether its commit has written anything, for when it fails.
@@ -122,7 +123,7 @@ local function step_runner(steps, turns)
   return function(first, last)
     at, wrote = first, false
     local ran, code, a, b, c = pcall(commit, first, last)
-    if ran then return code, a, b, c end
-    return wrote and BROKEN or FAILED, at, 0, type(code) == 'table' and code.err or tostring(code)
+    if ran then return wrote, code, a, b, c end
+    return wrote, wrote and BROKEN or FAILED, at, 0, type(code) == 'table' and code.err or tostring(code)
   end
 end

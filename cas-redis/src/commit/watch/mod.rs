@@ -18,8 +18,8 @@ use redis::{Pipeline, Value};
 use tokio::time::{Instant, timeout_at};
 
 use super::receipt::{Receipt, Stamp, lifetime, new_stamp};
-use super::{Batch, is_increment, not_applied, overdue, pause, replicated, unknown};
-use crate::failure::{Refusal, Undelivered, garbled};
+use super::{Batch, not_applied, overdue, pause, replicated, unknown};
+use crate::failure::{Rejection, Undelivered, garbled};
 use crate::read::record_from;
 use crate::topology::{Link, Node};
 use turns::Turns;
@@ -55,7 +55,7 @@ impl Batch<'_> {
     }
 
     async fn commit_one(&self, commit: &Commit) -> Result<Outcome> {
-        if is_increment(commit) {
+        if commit.adds() {
             return Ok(Outcome::Declined);
         }
         let unreached = |undelivered: Undelivered| {
@@ -100,9 +100,9 @@ impl Batch<'_> {
         for (reply, key) in
             replies.iter().zip(repeat_n(commit.key(), preamble).chain(commit.keys()))
         {
-            if let Some(refusal) = Refusal::of(reply) {
-                self.topology.heed(node, &refusal);
-                return Err(refusal.at(key));
+            if let Some(rejection) = Rejection::of(reply) {
+                self.topology.heed(node, &rejection);
+                return Err(rejection.at(key));
             }
         }
         let records = steps.iter().zip(replies.drain(preamble..));
@@ -133,7 +133,7 @@ impl Batch<'_> {
         if new_turns != old_turns {
             let moved = commit.steps().iter().zip(new_turns);
             turns.save(&mut pipeline, moved, this.receipt, this.is_first);
-        } else if matches!(outcome, Outcome::Committed) && !turns::are_moved_by(commit) {
+        } else if matches!(outcome, Outcome::Committed) && !commit.moves_turns() {
             writes::apply(&mut pipeline, commit, &records);
         } else {
             return Ending::Known(Ok(outcome));
@@ -144,17 +144,17 @@ impl Batch<'_> {
             return Ending::InDoubt(outcome);
         };
         let shortfall = self.shortfall(&mut replies);
-        Ending::Known(match (replies.iter().find_map(Refusal::of), replies.pop()) {
+        Ending::Known(match (replies.iter().find_map(Rejection::of), replies.pop()) {
             (None, Some(Value::Nil)) => return Ending::Aborted,
-            (None, Some(Value::Array(results))) => match results.iter().find_map(Refusal::of) {
+            (None, Some(Value::Array(results))) => match results.iter().find_map(Rejection::of) {
                 None => replicated(commit, Ok(outcome), shortfall.as_deref()),
-                Some(refusal) => Err(unknown(commit, &refusal.describe().1)),
+                Some(rejection) => Err(unknown(commit, &rejection.describe().1)),
             },
             // A command that is refused as it is queued discards the transaction, unless it is the
             // `MULTI` itself.
-            (Some(refusal), _) if Refusal::of(&replies[0]).is_none() => {
-                self.topology.heed(node, &refusal);
-                Err(refusal.at(commit.key()))
+            (Some(rejection), _) if Rejection::of(&replies[0]).is_none() => {
+                self.topology.heed(node, &rejection);
+                Err(rejection.at(commit.key()))
             }
             _ => Err(garbled(commit.key(), ErrorKind::OutcomeUnknown)),
         })
@@ -191,9 +191,9 @@ impl Batch<'_> {
         let replies = async { node.private().await?.send(&pipeline, blocks_for).await };
         let mut replies = replies.await.map_err(|undelivered| undelivered.error)?;
         let shortfall = self.shortfall(&mut replies);
-        if let Some(refusal) = Refusal::of(&replies[0]) {
-            self.topology.heed(&node, &refusal);
-            return Err(refusal.at(commit.key()));
+        if let Some(rejection) = Rejection::of(&replies[0]) {
+            self.topology.heed(&node, &rejection);
+            return Err(rejection.at(commit.key()));
         }
         let known = match &replies[0] {
             Value::BulkString(stamp) if *stamp == this.after => Ok(outcome.clone()),
@@ -238,5 +238,5 @@ impl Try<'_> {
 
 /// A claim checks no record. Were it to watch one, the very writers that starve it would abort it.
 fn steps_to_read(commit: &Commit) -> &[Step] {
-    if turns::are_moved_by(commit) { &[] } else { commit.steps() }
+    if commit.moves_turns() { &[] } else { commit.steps() }
 }

@@ -9,7 +9,7 @@
 
 use std::collections::HashMap;
 
-use cas_core::store::{Action, Commit, Step, Turn};
+use cas_core::store::{Commit, Step, Turn};
 use redis::Pipeline;
 
 use crate::commit::receipt::Receipt;
@@ -24,14 +24,10 @@ pub(super) struct Turns {
     pub now: u64,
 }
 
-pub(super) fn are_moved_by(commit: &Commit) -> bool {
-    commit.steps().iter().any(|step| matches!(step.action, Action::Claim { .. } | Action::Release))
-}
-
 /// Adds to a `WATCH` the keys that show a change to the turns that could stop `commit`.
 pub(super) fn watch(pipeline: &mut Pipeline, commit: &Commit, receipt: &Receipt, whole_slot: bool) {
     let yields = |step: &Step| step.action.writes() && step.turn.is_none();
-    if !are_moved_by(commit) && !commit.steps().iter().any(yields) {
+    if !commit.moves_turns() && !commit.steps().iter().any(yields) {
         return;
     }
     if whole_slot {

@@ -147,3 +147,14 @@ async fn sums_are_exact_while_replies_are_lost(mode: Mode) {
     }
     load.assert_exact().await;
 }
+
+/// A late copy of the request could otherwise still run it.
+#[tokio::test]
+async fn a_request_that_wrote_nothing_is_not_answered_without_its_receipt() {
+    let Rig { server, store, .. } = &Rig::start(Mode::Script).await;
+    server.run(&["ACL", "SETUSER", "default", "-set"]).await;
+    let audit = store.transaction(async |tx| {
+        Ok::<_, cas_core::Error>((tx.get::<Account>(&1).await?, tx.get::<Account>(&2).await?))
+    });
+    fails(audit.await, cas_core::ErrorKind::Rejected, &["account:"]);
+}

@@ -4,18 +4,19 @@ use super::flaw::Flaw;
 use super::versioning::schema_number;
 use super::{Buffer, PACKED_FIELD, SHAPE_FIELD, Upgrade, json};
 use crate::entity::{Layout, Schema};
-use crate::{Error, ErrorKind, Key, Patch, Record, Result};
+use crate::store::Patch;
+use crate::{Error, ErrorKind, Key, Record, Result};
 
 /// What an entity is read from, where that is not the record itself.
 #[derive(Debug, Default)]
-pub(super) struct View {
+pub(super) struct Unpacked {
     /// The members of a JSON object, or else the fields of the record, after any upgrade.
     pub fields: Record,
     /// What the upgrade did to them.
     pub edits: Patch,
 }
 
-impl View {
+impl Unpacked {
     /// Unpacks and upgrades `record`. `None` means that it can be read as it is.
     pub(super) fn open(
         schema: &'static Schema,
@@ -29,12 +30,12 @@ impl View {
             _ if upgrade.is_some() => record.clone(),
             _ => return check_shape(schema, key, record).map(|()| None),
         };
-        let mut view = Box::new(Self { fields, edits: Patch::default() });
+        let mut unpacked = Box::new(Self { fields, edits: Patch::default() });
         if let Some(upgrade) = upgrade {
-            Upgrade::run(upgrade, schema, key, number, &mut view)?;
-            check_shape(schema, key, &view.fields)?;
+            Upgrade::run(upgrade, schema, key, number, &mut unpacked)?;
+            check_shape(schema, key, &unpacked.fields)?;
         }
-        Ok(Some(view))
+        Ok(Some(unpacked))
     }
 
     /// As much of an absent or unreadable record as a write can keep.
@@ -44,13 +45,13 @@ impl View {
         })
     }
 
-    /// Makes `edits` part of the view.
+    /// Makes `edits` part of these fields.
     pub(super) fn edit(&mut self, edits: Patch) {
         self.fields.apply(&edits);
         self.edits.extend(edits);
     }
 
-    /// The patch that stores this view, with `changes` made to it.
+    /// The patch that stores these fields, with `changes` made to them.
     pub(super) fn close(mut self, schema: &Schema, changes: Patch) -> Patch {
         if !matches!(schema.layout, Layout::Json) {
             self.edits.extend(changes);

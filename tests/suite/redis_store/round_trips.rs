@@ -1,0 +1,35 @@
+//! Which calls go without a read.
+
+use cas_core::{Error, ErrorKind, Repository};
+
+use super::rig::*;
+
+#[tokio::test]
+async fn creates_and_increments_read_nothing() {
+    let Rig { proxy, store, .. } = &Rig::start(Mode::Script).await;
+    open_accounts(store, [100]).await;
+    assert_eq!(increment(store, 100).await.unwrap(), 1);
+    assert_eq!(proxy.count("HGETALL"), 0);
+}
+
+#[tokio::test]
+async fn a_recent_record_spares_an_update_its_read_but_answers_nothing_by_itself() {
+    let remembering =
+        |builder: cas_redis::Builder| builder.settings(patient().recent_records(1 << 20));
+    let Rig { proxy, store, rival, .. } = &Rig::with(Mode::Script, remembering).await;
+    open_accounts(store, [100]).await;
+    assert_eq!(credit(store, 100).await.unwrap(), 1);
+    assert_eq!(credit(rival, 100).await.unwrap(), 2);
+    assert_eq!(credit(store, 100).await.unwrap(), 3);
+    assert_eq!(proxy.count("HGETALL"), 0);
+
+    assert_eq!(credit(rival, 100).await.unwrap(), 4);
+    assert_eq!(balance(store, 100).await, Some(4));
+    let refuse =
+        |old: Account| Err(Error::new(ErrorKind::OutOfBounds, format!("saw {}", old.balance)));
+    fails(
+        store.repository().try_update_with(&100, refuse).await,
+        ErrorKind::OutOfBounds,
+        &["saw 4"],
+    );
+}
