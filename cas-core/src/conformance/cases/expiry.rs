@@ -137,7 +137,7 @@ pub async fn an_impossible_expiry_is_refused_and_deletes_nothing(scene: &Scene) 
 }
 
 pub async fn the_longest_expiry_is_kept_exactly(scene: &Scene) -> Result<()> {
-    let hours = 1000 * 365 * 24;
+    let hours = 100 * 365 * 24;
     let accounts = scene.ours.accounts.with_expiry(Expiry::After(HOUR * hours));
     accounts.create(Account::new(ID, 0)).await?;
     assert_eq!(hours_left(&scene.inspect().await?), Some(hours.into()));

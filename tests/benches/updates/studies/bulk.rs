@@ -34,15 +34,15 @@ pub(super) async fn compare(trial: &Trial<'_>, rounds: usize) -> Result<Lines> {
     };
     let mut times = STEPS.map(|_| [Vec::new(), Vec::new()]);
     for _ in 0..rounds {
-        for side in 0..2 {
+        for is_library in [true, false] {
             for (place, step) in STEPS.into_iter().enumerate() {
                 let accounts: Vec<Account> = accounts(place as i64).collect();
                 let started = Instant::now();
-                let done = match side {
-                    0 => by_library(&repo, step, accounts).await?,
-                    _ => by_hand(&plain, step, accounts).await?,
+                let done = match is_library {
+                    true => by_library(&repo, step, accounts).await?,
+                    false => by_hand(&plain, step, accounts).await?,
                 };
-                times[place][side].push(started.elapsed());
+                times[place][usize::from(!is_library)].push(started.elapsed());
                 ensure!(done as u64 == ENTITIES, "{step:?} dealt with {done} entities");
             }
         }
