@@ -67,6 +67,8 @@ impl Settings {
     /// Remembers recently written records in about this many bytes, so that the next update of one
     /// skips its read and takes one round trip. Off by default.
     ///
+    /// Guessing pauses by itself while over a quarter of the guesses are wrong.
+    ///
     /// The version check catches a record that has changed since. It cannot catch an edit that
     /// leaves `_version` alone, such as an `HSET` typed into `redis-cli`, so turn this on only where
     /// every writer moves the version.

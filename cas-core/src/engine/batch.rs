@@ -20,8 +20,8 @@ use crate::{Key, Record, Result};
 /// matter where round trips are slow, up to a size that does not keep the server from other clients.
 const FULL_AT_KEYS: RangeInclusive<usize> = 48..=512;
 const FULL_AT_BYTES: usize = 1 << 20;
-/// Jobs on one key travel as one, up to this many jobs a batch.
-const FULL_AT_JOBS: usize = 1024;
+/// Jobs on one key travel as one, so a batch takes this many times more jobs than keys.
+const JOBS_PER_KEY: usize = 2;
 
 /// Replies to send once the ledger is unlocked, because sending one wakes a task.
 #[derive(Default)]
@@ -55,7 +55,7 @@ impl Reads {
         let room = queue.len().min(full_at);
         let mut batch = Self { keys: Vec::with_capacity(room), readers: Vec::with_capacity(room) };
         let mut places = HashMap::<Key, usize>::default();
-        for _ in 0..FULL_AT_JOBS {
+        for _ in 0..JOBS_PER_KEY * full_at {
             let (key, reader) = match queue.pop_front() {
                 Some(Job::Load(head)) => (ledger.key(head).clone(), Reader::Head(head)),
                 Some(Job::Read(key, reply)) => {
@@ -119,7 +119,7 @@ impl Commits {
             Self { commits: Vec::with_capacity(room), authors: Vec::with_capacity(room) };
         let mut adding = HashMap::<Key, usize>::default();
         let (mut keys, mut bytes) = (0, 0);
-        for _ in 0..FULL_AT_JOBS {
+        for _ in 0..JOBS_PER_KEY * full_at {
             let (commit, author) = match queue.pop_front() {
                 Some(Job::Group(id)) => match ledger.take_group(id, replicas) {
                     Some(group) => (group.commit, Author::Group(group.party)),

@@ -11,8 +11,8 @@ use super::lane::Cargo;
 use super::{Engine, State};
 use crate::{Error, ErrorKind, Result};
 
-/// A batch of this many is worth sending as it is.
-const ENOUGH_JOBS: usize = 16;
+/// A batch for this many calls is worth sending as it is.
+const ENOUGH_CALLS: usize = 16;
 
 pub(super) struct Flight {
     engine: Arc<Engine>,
@@ -75,7 +75,8 @@ impl Flight {
 
     /// Boards at once if there is enough to do, or no other call could add to it.
     fn board_if_complete(&mut self, state: &mut State) -> bool {
-        let complete = state.waiting_calls <= 1 || state.lanes.queued_in(self.lane) >= ENOUGH_JOBS;
+        let complete = state.waiting_calls <= 1
+            || state.lanes.has_work_for(self.lane, ENOUGH_CALLS, &state.ledger);
         if complete {
             self.board(state);
         }

@@ -73,8 +73,7 @@ pub(super) struct Party {
     pub members: SmallVec<[Member; 1]>,
     /// One for each of the groups that were united to make this one.
     pub signals: SmallVec<[Signal; 1]>,
-    /// Whether there is more than one proposal.
-    pub shared: bool,
+    pub proposals: usize,
 }
 
 /// A head's part in a group.
@@ -92,7 +91,7 @@ impl Group {
             party: Party {
                 members: SmallVec::new(),
                 signals: [Signal::default()].into(),
-                shared: false,
+                proposals: 0,
             },
             busy_members: 0,
             replicas,
@@ -117,6 +116,7 @@ impl Group {
         self.commit.deadline = self.commit.deadline.max(other.commit.deadline);
         self.party.members.extend(other.party.members);
         self.party.signals.extend(other.party.signals);
+        self.party.proposals += other.party.proposals;
         self.busy_members += other.busy_members;
         self.bytes += other.bytes;
         self.under_turn |= other.under_turn;

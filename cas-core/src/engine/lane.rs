@@ -125,8 +125,10 @@ impl Lanes {
         }
     }
 
-    pub fn queued_in(&self, index: usize) -> usize {
-        self.lanes[index].queue.len()
+    /// Whether at least `enough` calls wait on the jobs of a lane.
+    pub fn has_work_for(&self, index: usize, enough: usize, ledger: &Ledger) -> bool {
+        let calls = |job: &Job| if let Job::Group(id) = job { ledger.proposals_in(*id) } else { 1 };
+        self.lanes[index].queue.iter().take(enough).map(calls).sum::<usize>() >= enough
     }
 
     pub fn queued(&self) -> usize {

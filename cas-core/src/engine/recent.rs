@@ -7,7 +7,7 @@ use crate::{Key, Record};
 
 /// Guesses are judged in rounds of this many.
 const ROUND: u32 = 128;
-/// After a round in which most were wrong, this many keys are read instead of guessed.
+/// After a round in which over a quarter were wrong, this many keys are read instead of guessed.
 const REST: u32 = 16 * ROUND;
 /// What remembering a record, and each of its fields, costs beyond their own bytes.
 const RECORD_OVERHEAD: usize = 160;
@@ -73,7 +73,7 @@ impl Recent {
         self.guesses += 1;
         self.wrong += u32::from(!right);
         if self.guesses == ROUND {
-            if self.wrong > ROUND / 2 {
+            if self.wrong > ROUND / 4 {
                 self.resting = REST;
             }
             (self.guesses, self.wrong) = (0, 0);
@@ -102,7 +102,7 @@ mod tests {
     }
 
     #[test]
-    fn rests_after_mostly_wrong_guesses_and_then_resumes() {
+    fn rests_after_many_wrong_guesses_and_then_resumes() {
         let mut recent = Recent::new(1 << 20);
         (0..ROUND).for_each(|_| recent.count_guess(false));
         let guess = |_: &u32| {

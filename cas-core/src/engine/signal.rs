@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
+use tokio::task::yield_now;
 use tokio::time::{Instant, timeout_at};
 
 use super::head::Event;
 
 /// From this many waiters on, a shared timer is worth the task that it takes.
 const CROWD: usize = 4;
+/// A crowd this large takes about a round trip to run, and is woken in halves.
+const HALVED_FROM: usize = 128;
 /// How long a crowd shares its timer. Nearly every commit is answered sooner.
 const ALARM_AFTER: Duration = Duration::from_millis(100);
 
@@ -95,11 +98,7 @@ impl Signal {
                 let alarm = now + ALARM_AFTER;
                 *crowd = Crowd::Waiting { alarm, wakers: Vec::with_capacity(8 * CROWD) };
                 drop(crowd);
-                let relay = Relay(self.clone());
-                tokio::spawn(async move {
-                    relay.0.wait(alarm).await;
-                    drop(relay);
-                });
+                tokio::spawn(Relay { signal: self.clone(), wakers: Vec::new() }.run(alarm));
             }
             Crowd::Gathering(waiters) => *waiters += 1,
             Crowd::Waiting { .. } | Crowd::Woken => {}
@@ -108,15 +107,39 @@ impl Signal {
     }
 }
 
-/// Wakes a crowd when it is dropped, so also if its runtime shuts down.
-struct Relay(Signal);
+/// Wakes a crowd. Being dropped wakes the rest, so that happens even if its runtime shuts down.
+struct Relay {
+    signal: Signal,
+    wakers: Vec<Waker>,
+}
+
+impl Relay {
+    /// Woken all at once, a crowd would fill one commit and then sit out its round trip together. In
+    /// parts, with time between them for a commit to leave, one part runs while another is in flight.
+    async fn run(mut self, alarm: Instant) {
+        self.signal.wait(alarm).await;
+        self.take_wakers();
+        yield_now().await;
+        if self.wakers.len() >= HALVED_FROM {
+            self.wakers.drain(..self.wakers.len() / 2).for_each(Waker::wake);
+            // The first half needs one pass of the scheduler to run, and its commit another to leave.
+            yield_now().await;
+            yield_now().await;
+        }
+    }
+
+    fn take_wakers(&mut self) {
+        let crowd = std::mem::replace(&mut *self.signal.0.crowd.lock(), Crowd::Woken);
+        if let Crowd::Waiting { wakers, .. } = crowd {
+            self.wakers = wakers;
+        }
+    }
+}
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        let crowd = std::mem::replace(&mut *self.0.0.crowd.lock(), Crowd::Woken);
-        if let Crowd::Waiting { wakers, .. } = crowd {
-            wakers.into_iter().for_each(Waker::wake);
-        }
+        self.take_wakers();
+        self.wakers.drain(..).for_each(Waker::wake);
     }
 }
 
@@ -145,6 +168,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_crowd_is_told_at_once_before_or_after_its_alarm() {
         assert_eq!(crowd(&[1000; 20], 7).await, [(7, true); 20]);
+        assert_eq!(crowd(&[1000; 200], 7).await, [(7, true); 200]);
         assert_eq!(crowd(&[1000; 20], 300).await, [(300, true); 20]);
     }
 

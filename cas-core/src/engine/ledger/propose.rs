@@ -51,7 +51,7 @@ impl Ledger {
         group.commit.deadline = group.commit.deadline.max(deadline);
         group.bytes += bytes;
         group.isolated = proposal.isolated;
-        group.party.shared = !touched.is_empty();
+        group.party.proposals += 1;
         if touched.is_empty() && group.busy_members == 0 {
             self.ready.push(Ready::Send(id));
         }
@@ -129,6 +129,10 @@ impl Ledger {
     /// The key and replica count by which a group is routed.
     pub fn route(&self, id: GroupId) -> Option<(&crate::Key, u32)> {
         self.groups.get(id.0).map(|group| (group.commit.key(), group.replicas))
+    }
+
+    pub fn proposals_in(&self, id: GroupId) -> usize {
+        self.groups.get(id.0).map_or(0, |group| group.party.proposals)
     }
 
     /// Closes a group to further proposals so that it can be sent.

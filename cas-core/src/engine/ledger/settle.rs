@@ -30,7 +30,7 @@ impl Ledger {
     pub fn settle_commit(
         &mut self,
         commit: &Commit,
-        Party { members, signals, shared }: Party,
+        Party { members, signals, proposals }: Party,
         outcome: Result<Outcome>,
         began: Tick,
         now: Instant,
@@ -59,7 +59,7 @@ impl Ledger {
             }
             Err(error) => {
                 self.unwind(&members, &Setback::Overtaken);
-                let mixed = shared && (members.len() > 1 || !commit.messages().is_empty());
+                let mixed = proposals > 1 && (members.len() > 1 || !commit.messages().is_empty());
                 let has_culprit =
                     !error.may_have_written() && error.kind() != ErrorKind::Unavailable;
                 Err(if mixed && has_culprit {
