@@ -33,7 +33,7 @@ impl<T: Versioned> Repo<T> {
             let (verdict, after, kept) = {
                 let View { head, record, changed, confirmed, memo } =
                     call.view(first_view.take()).await?;
-                // An error may rest on a state that is never committed, so it is confirmed as a no-op is.
+                // An error may rest on a state that is never committed, so it needs confirming.
                 let (action, messages, after, memo) =
                     match make_plan(self.planner(call.key(), &record), memo) {
                         Ok(Plan { action, messages, after, memo }) => {

@@ -87,7 +87,6 @@ impl Call<'_> {
     pub(super) async fn retry_after(&mut self, wait: Wait) -> Result<Verdict> {
         self.end_attempt();
         self.losses.all += 1;
-
         self.viewer.wait(&self.key, wait, &self.outage).await?;
         self.begin_attempt().await
     }

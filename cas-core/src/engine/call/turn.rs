@@ -13,9 +13,8 @@ use tokio::time::{Instant, sleep};
 
 use super::Call;
 use super::claim::{BID_LASTS, Standing};
-use crate::{ErrorKind, Result};
-
 use crate::store::Outcome;
+use crate::{ErrorKind, Result};
 
 /// A turn lasts for twice the last attempt, and this much.
 const SLACK: Duration = Duration::from_millis(25);
@@ -121,7 +120,10 @@ impl Call<'_> {
             });
         if due {
             let (key, losses) = (self.key.as_str(), self.losses.all);
-            tracing::warn!(parent: &self.span, key, losses, ?waited, "a call keeps losing on a contended key");
+            tracing::warn!(
+                parent: &self.span, key, losses, ?waited,
+                "a call keeps losing on a contended key"
+            );
         }
     }
 }

@@ -124,6 +124,7 @@ local function step_runner(steps, turns)
     at, wrote = first, false
     local ran, code, a, b, c = pcall(commit, first, last)
     if ran then return wrote, code, a, b, c end
-    return wrote, wrote and BROKEN or FAILED, at, 0, type(code) == 'table' and code.err or tostring(code)
+    local cause = type(code) == 'table' and code.err or tostring(code)
+    return wrote, wrote and BROKEN or FAILED, at, 0, cause
   end
 end
