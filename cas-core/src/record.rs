@@ -80,19 +80,19 @@ impl Record {
 }
 
 /// Collects the fields of a hash, `_version` among them. Names must be distinct.
-impl<N: Into<Vec<u8>>, V: Into<Vec<u8>>> FromIterator<(N, V)> for Record {
+impl<N: AsRef<[u8]>, V: AsRef<[u8]>> FromIterator<(N, V)> for Record {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
         let pairs = pairs.into_iter();
         let mut version = None;
         let mut fields = Vec::with_capacity(pairs.size_hint().0);
         for (name, value) in pairs {
-            let (name, value): (Vec<u8>, Vec<u8>) = (name.into(), value.into());
+            let (name, value) = (name.as_ref(), value.as_ref());
             if name == Self::VERSION_FIELD.as_bytes()
-                && let Some(parsed) = Version::parse(&value)
+                && let Some(parsed) = Version::parse(value)
             {
                 version = Some(parsed);
             } else {
-                fields.push((Bytes::from_vec(name), Bytes::from_vec(value)));
+                fields.push((Bytes::from_slice(name), Bytes::from_slice(value)));
             }
         }
         fields.sort_unstable_by(|(left, _), (right, _)| order(left, right));

@@ -1,7 +1,9 @@
 //! What the server's and the client library's errors mean for a call.
 
 use cas_core::{Error, ErrorKind, Key};
-use redis::{RedisError, ServerError, Value};
+use redis::RedisError;
+
+use crate::connection::Reply;
 
 /// An error reply, or the text of one that a script caught.
 #[derive(Clone, Debug)]
@@ -80,9 +82,10 @@ impl Rejection {
     }
 
     /// The rejection that `reply` is, if it is one.
-    pub fn of(reply: &Value) -> Option<Self> {
+    #[inline]
+    pub fn of(reply: Reply<'_>) -> Option<Self> {
         match reply {
-            Value::ServerError(error) => Some(error.into()),
+            Reply::Error(text) => Some(Self::parse(&String::from_utf8_lossy(text))),
             _ => None,
         }
     }
@@ -122,12 +125,6 @@ impl Rejection {
                 (ErrorKind::Rejected, format!("the server refused: {text}"))
             }
         }
-    }
-}
-
-impl From<&ServerError> for Rejection {
-    fn from(error: &ServerError) -> Self {
-        Self::parse(&format!("{} {}", error.code(), error.details().unwrap_or_default()))
     }
 }
 

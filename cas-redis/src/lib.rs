@@ -26,6 +26,7 @@
 mod backend;
 mod builder;
 mod commit;
+mod connection;
 mod failure;
 mod read;
 mod slot;

@@ -8,12 +8,13 @@ use std::mem;
 use cas_core::store::{Commit, Outcome};
 use cas_core::{Error, Result};
 use futures_util::future::join_all;
-use redis::{Pipeline, Value};
+use redis::Pipeline;
 use tokio::time::Instant;
 
 use super::receipt::{Receipt, Stamp, new_stamp};
-use super::script::{self, Reply};
+use super::script::{self, Answer};
 use super::{Batch, overdue, pause, replicated, unknown};
+use crate::connection::{Replies, Reply};
 use crate::failure::{Reason, Rejection, Undelivered};
 use crate::topology::Node;
 
@@ -80,55 +81,42 @@ impl Batch<'_> {
         request.places.iter().map(|&place| &self.commits[place])
     }
 
-    /// Sends every open request once, in one pipeline for each node.
+    /// Sends every open request once, in one pipeline.
     async fn round(&self, progress: &mut Progress) {
         let requests = mem::take(&mut progress.open);
-        let groups = self.topology.by_node(requests.iter().map(|request| request.receipt.slot));
-        let sendings: Vec<_> =
-            groups.iter().map(|(node, group)| self.send(node, &requests, group)).collect();
-        let answers = join_all(sendings).await;
-        let mut requests: Vec<_> = requests.into_iter().map(Some).collect();
-        for ((node, group), answer) in groups.iter().zip(answers) {
-            let group =
-                group.iter().filter_map(|&place| requests[place].take()).collect::<Vec<_>>();
-            match answer {
-                Ok(mut replies) => {
-                    let shortfall = self.shortfall(&mut replies);
-                    for (request, reply) in group.into_iter().zip(replies) {
-                        self.receive(node, request, reply, shortfall.as_deref(), progress).await;
-                    }
+        // They began on one shard. If some have moved since, their node is asked in a later round.
+        let Some(any) = fastrand::choice(&requests) else { return };
+        let node = self.topology.node(any.receipt.slot);
+        match self.send(&node, &requests).await {
+            Ok(replies) => {
+                let shortfall = self.shortfall(&replies);
+                for (request, reply) in requests.into_iter().zip(replies.iter()) {
+                    self.receive(&node, request, reply, shortfall.as_deref(), progress).await;
                 }
-                Err(Undelivered { error, maybe_sent }) => {
-                    self.topology.doubt();
-                    for mut request in group {
-                        // A request that quotes no stamp can only open its receipt.
-                        request.in_doubt |= maybe_sent && request.receipt.stamp.is_some();
-                        self.fail(request, |_| error.clone(), progress);
-                    }
+            }
+            Err(Undelivered { error, maybe_sent }) => {
+                self.topology.doubt();
+                for mut request in requests {
+                    // A request that quotes no stamp can only open its receipt.
+                    request.in_doubt |= maybe_sent && request.receipt.stamp.is_some();
+                    self.fail(request, |_| error.clone(), progress);
                 }
             }
         }
     }
 
-    async fn send(
-        &self,
-        node: &Node,
-        requests: &[Request],
-        group: &[usize],
-    ) -> Result<Vec<Value>, Undelivered> {
+    async fn send(&self, node: &Node, requests: &[Request]) -> Result<Replies, Undelivered> {
         // `WAIT` blocks its connection, and covers only what was written on it.
-        let mut link = if self.replicas == 0 { node.shared().await } else { node.private().await }?;
-        let mut pipeline = Pipeline::with_capacity(group.len() + 1);
-        for request in group.iter().map(|&place| &requests[place]) {
+        let mut link = match self.replicas {
+            0 => node.shared().await?,
+            _ => Box::pin(node.private()).await?,
+        };
+        let mut pipeline = Pipeline::with_capacity(requests.len() + 1);
+        for request in requests {
             let Request { receipt, stamp, deadline, with_source, .. } = request;
             let commits = self.commits_of(request);
-            pipeline.add_command(script::call(
-                receipt,
-                stamp,
-                *deadline,
-                commits.clone(),
-                *with_source,
-            ));
+            let call = script::call(receipt, stamp, *deadline, commits.clone(), *with_source);
+            pipeline.add_command(call);
             commits.filter(|_| request.in_doubt).for_each(Commit::count_resend);
         }
         let blocks_for = self.await_replicas(&mut pipeline);
@@ -139,19 +127,19 @@ impl Batch<'_> {
         &self,
         node: &Node,
         mut request: Request,
-        reply: Value,
+        reply: Reply<'_>,
         shortfall: Option<&str>,
         progress: &mut Progress,
     ) {
-        let (outcomes, stamp) = match script::reply(reply, self.commits_of(&request)) {
-            Reply::Judged(outcomes) => (outcomes, request.stamp),
-            Reply::Refused(rejection) => return self.refused(node, request, &rejection, progress),
-            Reply::OtherStamp(stamp) if !request.in_doubt => {
+        let (outcomes, stamp) = match script::answer(reply, self.commits_of(&request)) {
+            Answer::Judged(outcomes) => (outcomes, request.stamp),
+            Answer::Refused(rejection) => return self.refused(node, request, &rejection, progress),
+            Answer::OtherStamp(stamp) if !request.in_doubt => {
                 request.receipt.stamp = Some(stamp);
                 return progress.open.push(request);
             }
             // The stamp that the request quotes is gone for good, so no copy of it can run any more.
-            Reply::OtherStamp(stamp) => {
+            Answer::OtherStamp(stamp) => {
                 let inquiries: Vec<_> =
                     self.commits_of(&request).map(|c| self.investigate(c)).collect();
                 match join_all(inquiries).await.into_iter().collect::<Result<Vec<_>>>() {

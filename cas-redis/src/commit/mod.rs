@@ -16,9 +16,10 @@ use std::time::Duration;
 
 use cas_core::store::{Commit, Outcome};
 use cas_core::{Error, ErrorKind, Result};
-use redis::{Pipeline, Value};
+use redis::Pipeline;
 use tokio::time::{Instant, sleep_until};
 
+use crate::connection::{Replies, Reply};
 use crate::failure::Rejection;
 use crate::topology::Topology;
 use receipt::Receipts;
@@ -83,18 +84,18 @@ impl Batch<'_> {
         wait
     }
 
-    /// Takes the reply to that `WAIT` off `replies`, and says what fell short, if anything did.
-    fn shortfall(&self, replies: &mut Vec<Value>) -> Option<String> {
-        let wanted = self.replicas;
-        let shortfall = match replies.pop_if(|_| wanted > 0)? {
-            Value::Int(confirmed) if confirmed >= wanted.into() => return None,
-            Value::Int(confirmed) => {
+    /// Says from the reply to that `WAIT` what fell short, if anything did.
+    fn shortfall(&self, replies: &Replies) -> Option<String> {
+        let wanted = Some(self.replicas).filter(|&wanted| wanted > 0)?;
+        let shortfall = match replies.iter().last()? {
+            Reply::Integer(confirmed) if confirmed >= wanted.into() => return None,
+            Reply::Integer(confirmed) => {
                 format!("{confirmed} of {wanted} replicas confirmed the write")
             }
-            Value::ServerError(error) => {
-                format!("WAIT failed: {}", Rejection::from(&error).describe().1)
-            }
-            _ => "WAIT gave no count".to_owned(),
+            reply => match Rejection::of(reply) {
+                Some(rejection) => format!("WAIT failed: {}", rejection.describe().1),
+                None => "WAIT gave no count".to_owned(),
+            },
         };
         // The replicas may have a new primary.
         self.topology.doubt();

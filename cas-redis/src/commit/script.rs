@@ -4,12 +4,13 @@ use std::sync::LazyLock;
 
 use cas_core::store::{Action, Additions, Check, Commit, Message, Outcome, Patch, Step, Ttl};
 use cas_core::{Record, Result};
-use redis::{Cmd, Script, Value};
+use redis::{Cmd, Script};
 use tokio::time::Instant;
 
 use super::packer::{Options, Packer};
 use super::receipt::{Receipt, Stamp, lifetime};
 use super::{millis, unknown};
+use crate::connection::{List, Reply};
 use crate::failure::Rejection;
 use crate::read::record_from;
 
@@ -39,8 +40,7 @@ pub(super) fn call<'c>(
     // Without a stamp the call only opens the receipt, and needs no commits.
     let commits = commits.filter(|_| receipt.stamp.is_some());
     let steps: usize = commits.clone().map(step_count).sum();
-    let mut packer = Packer::with_capacity(128 * steps);
-    packer.array(steps);
+    let mut packer = Packer::with_capacity(96 * steps);
     for commit in commits.clone() {
         let mut more = step_count(commit) - 1;
         // Messages go first: XADD is the one write that opening a receipt cannot try out.
@@ -51,7 +51,8 @@ pub(super) fn call<'c>(
             pack_step(&mut packer, step, std::mem::take(&mut more));
         }
     }
-    let mut call = Cmd::with_capacity(steps + 9, packer.bytes().len() + 32 * steps + 256);
+    let items = packer.finish();
+    let mut call = Cmd::with_capacity(steps + 9, items.len() + 32 * steps + 256);
     if with_source {
         call.arg("EVAL").arg(SOURCE)
     } else {
@@ -63,7 +64,7 @@ pub(super) fn call<'c>(
     }
     call.arg(&receipt.key).arg(&receipt.turns_key);
     call.arg(receipt.stamp.as_ref().map_or(&[][..], |stamp| stamp)).arg(&stamp[..]);
-    call.arg(lifetime(deadline)).arg(packer.bytes());
+    call.arg(lifetime(deadline)).arg(&items[..]);
     call
 }
 
@@ -77,7 +78,7 @@ fn script_keys(commit: &Commit) -> impl Iterator<Item = &cas_core::Key> {
 }
 
 fn pack_message(packer: &mut Packer, message: &Message, more: usize) {
-    packer.array(4).boolean(false).options(|options| {
+    packer.run_of(4).boolean(false).options(|options| {
         options.add("more").integer(more as u64);
         options.add("append").boolean(true);
     });
@@ -85,14 +86,16 @@ fn pack_message(packer: &mut Packer, message: &Message, more: usize) {
 }
 
 fn pack_step(packer: &mut Packer, step: &Step, more: usize) {
-    let (version, patch) = match &step.action {
-        Action::Update(update) => (Some(update.version), Some(&update.patch)),
-        Action::Add(additions) => (None, additions.initial.as_ref().map(|(patch, _)| patch)),
-        _ => (None, None),
+    let (version, patch, sums) = match &step.action {
+        Action::Update(update) => (Some(update.version), Some(&update.patch), 0),
+        Action::Add(additions) => {
+            (None, additions.initial.as_ref().map(|(patch, _)| patch), item_count(additions))
+        }
+        _ => (None, None, 0),
     };
     let set =
         patch.into_iter().flat_map(Patch::changes).filter_map(|(name, value)| Some((name, value?)));
-    packer.array(2 + 2 * (set.clone().count() + usize::from(version.is_some())));
+    packer.run_of(2 + sums + 2 * (set.clone().count() + usize::from(version.is_some())));
     match &step.check {
         Check::Version(version) | Check::Counted { version, .. } => packer.text(version.to_bytes()),
         Check::Content(record) if let Some(version) = record.version() => {
@@ -110,6 +113,9 @@ fn pack_step(packer: &mut Packer, step: &Step, more: usize) {
         pack_check(options, &step.check);
         pack_action(options, &step.action);
     });
+    if let Action::Add(additions) = &step.action {
+        pack_additions(packer, additions);
+    }
     if let Some(version) = version {
         packer.text(Record::VERSION_FIELD).text(version.to_bytes());
     }
@@ -121,8 +127,8 @@ fn pack_step(packer: &mut Packer, step: &Step, more: usize) {
 fn pack_check(options: &mut Options<'_>, check: &Check) {
     match check {
         Check::Any | Check::Version(_) => {}
-        Check::Absent => {
-            options.add("absent").boolean(true);
+        Check::Absent | Check::Present => {
+            options.add("exists").boolean(matches!(check, Check::Present));
         }
         Check::Counted { field, count, .. } => {
             options.add("same").array(2).text(field).text(count);
@@ -159,7 +165,7 @@ fn pack_action(options: &mut Options<'_>, action: &Action) {
             options.add("delete").boolean(true);
         }
         Action::Add(additions) => {
-            pack_additions(options.add("add"), additions);
+            options.add("add").integer(item_count(additions) as u64);
             ttl = additions.ttl;
         }
         Action::Claim { length, waited } => {
@@ -182,10 +188,14 @@ fn pack_ttl(packer: &mut Packer, ttl: Ttl) {
     };
 }
 
+fn item_count(additions: &Additions) -> usize {
+    6 + 3 * additions.list.len()
+}
+
 /// Rounding to doubles is harmless: it changes only numbers far beyond those that the script adds.
 fn pack_additions(packer: &mut Packer, additions: &Additions) {
     let (lowest, highest) = additions.range;
-    packer.array(6 + 3 * additions.list.len());
+
     packer.text(additions.field).float(lowest as f64).float(highest as f64);
     match additions.schema {
         1 => packer.boolean(false),
@@ -204,7 +214,7 @@ fn pack_additions(packer: &mut Packer, additions: &Additions) {
 }
 
 /// What the server made of a call.
-pub(super) enum Reply {
+pub(super) enum Answer {
     /// The outcome of each commit.
     Judged(Vec<Result<Outcome>>),
     /// The receipt has this stamp instead of the one quoted, so this sending did nothing.
@@ -212,25 +222,23 @@ pub(super) enum Reply {
     Refused(Rejection),
 }
 
-pub(super) fn reply<'c>(reply: Value, commits: impl Iterator<Item = &'c Commit>) -> Reply {
-    let unexpected = || Reply::Refused(Rejection::parse("the reply has an unexpected shape"));
-    match reply {
-        Value::ServerError(error) => Reply::Refused(Rejection::from(&error)),
-        Value::BulkString(stamp) => {
-            stamp.try_into().map_or_else(|_| unexpected(), Reply::OtherStamp)
+pub(super) fn answer<'c>(reply: Reply<'_>, commits: impl Iterator<Item = &'c Commit>) -> Answer {
+    let answer = match reply {
+        Reply::Integer(_) => {
+            Some(Answer::Judged(commits.map(|_| Ok(Outcome::Committed)).collect()))
         }
-        Value::Array(parts) => outcomes(parts, commits).map_or_else(unexpected, Reply::Judged),
-        _ => unexpected(),
-    }
+        Reply::List(parts) => outcomes(parts, commits).map(Answer::Judged),
+        Reply::Text(stamp) => stamp.try_into().ok().map(Answer::OtherStamp),
+        _ => Rejection::of(reply).map(Answer::Refused),
+    };
+    answer.unwrap_or_else(|| Answer::Refused(Rejection::parse("the reply has an unexpected shape")))
 }
 
 fn outcomes<'c>(
-    parts: Vec<Value>,
+    mut parts: List<'_>,
     commits: impl Iterator<Item = &'c Commit>,
 ) -> Option<Vec<Result<Outcome>>> {
-    let mut parts = parts.into_iter();
-    let Value::BulkString(notes) = parts.next()? else { return None };
-    let mut notes = &notes[..];
+    let mut notes = parts.next()?.text()?;
     rmp::decode::read_array_len(&mut notes).ok()?;
     let integer = |notes: &mut &[u8]| rmp::decode::read_int::<i64, _>(notes).ok();
     let (mut noted, mut first) = (integer(&mut notes), 1);
@@ -246,7 +254,7 @@ fn outcomes<'c>(
         (c, notes) = rmp::decode::read_str_from_slice(notes).ok()?;
         outcomes.push(match code {
             CONFLICT => {
-                let replies: Vec<Value> = parts.by_ref().take(step_count(commit)).collect();
+                let replies: Vec<_> = parts.by_ref().take(step_count(commit)).collect();
                 let replies = replies.into_iter().skip(commit.messages().len());
                 let records =
                     commit.steps().iter().zip(replies).map(|(s, r)| record_from(&s.key, r));

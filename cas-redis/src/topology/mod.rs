@@ -12,10 +12,11 @@ use std::time::Duration;
 
 use cas_core::{Error, ErrorKind, Key, Result};
 use parking_lot::{Mutex, RwLock};
-use redis::{Client, Cmd, Pipeline, Value};
+use redis::{Client, Cmd, Pipeline};
 use tokio::time::{Instant, sleep};
 
 use crate::builder::Target;
+use crate::connection::{Replies, Reply};
 use crate::failure::{Reason, Rejection, Undelivered};
 use crate::slot::{SLOTS, slot_of};
 pub(crate) use access::Access;
@@ -119,39 +120,18 @@ impl Topology {
         self.map.read().nodes.clone()
     }
 
-    /// The places of `slots`, grouped by the node that serves each.
-    pub fn by_node(
-        self: &Arc<Self>,
-        slots: impl Iterator<Item = u16>,
-    ) -> Vec<(Arc<Node>, Vec<usize>)> {
-        let mut groups: Vec<(Arc<Node>, Vec<usize>)> = Vec::new();
-        let mut previous = None;
-        for (place, slot) in slots.enumerate() {
-            let shard = self.shard_of(slot);
-            if previous.replace(shard) != Some(shard) {
-                let node = self.node(slot);
-                match groups.iter().position(|(known, _)| Arc::ptr_eq(known, &node)) {
-                    Some(known) => groups[known..].rotate_left(1),
-                    None => groups.push((node, Vec::new())),
-                }
-            }
-            groups.last_mut().expect("the first slot starts a group").1.push(place);
-        }
-        groups
-    }
-
     /// Sends a pipeline on the node's shared connection.
     pub async fn send(
         self: &Arc<Self>,
         node: &Node,
         pipeline: &Pipeline,
-    ) -> Result<Vec<Value>, Undelivered> {
+    ) -> Result<Replies, Undelivered> {
         let replies = async { node.shared().await?.send(pipeline, Duration::ZERO).await };
         replies.await.inspect_err(|_| self.doubt())
     }
 
     /// Runs a read wherever a migrating slot has taken its key.
-    pub async fn follow(&self, key: &Key, read: &Cmd) -> Result<Value> {
+    pub async fn follow(&self, key: &Key, read: &Cmd) -> Result<Replies> {
         let Source::Cluster(cluster) = &self.source else {
             return Err(Error::at(
                 key,
@@ -159,7 +139,8 @@ impl Topology {
                 "redirected, but not in a Cluster",
             ));
         };
-        cluster.follow(read).await.map_err(|error| match error.code() {
+        let reply = cluster.follow(read).await;
+        reply.map(|reply| vec![reply].into()).map_err(|error| match error.code() {
             Some(code) => {
                 Rejection::parse(&format!("{code} {}", error.detail().unwrap_or_default())).at(key)
             }
@@ -248,23 +229,17 @@ impl Drop for Refresh {
 async fn is_in_cluster(node: &Node) -> Result<bool> {
     let hello =
         async { node.shared().await?.send(redis::pipe().cmd("HELLO"), Duration::ZERO).await };
-    let mode = match hello.await.map_err(|undelivered| undelivered.error)?.pop() {
-        Some(Value::ServerError(error))
-            if Rejection::from(&error).reason == Reason::Credentials =>
-        {
-            let message = format!("{} needs a user name or password", node.address);
-            return Err(Error::new(ErrorKind::Configuration, message));
-        }
-        Some(hello) => redis::from_redis_value::<Vec<(String, Value)>>(hello)
-            .ok()
-            .and_then(|facts| facts.into_iter().find(|(name, _)| name == "mode"))
-            .and_then(|(_, mode)| redis::from_redis_value::<String>(mode).ok()),
-        None => None,
-    };
-    if mode.as_deref() == Some("sentinel") {
+    let hello = hello.await.map_err(|undelivered| undelivered.error)?;
+    if Rejection::of(hello.first()).is_some_and(|refusal| refusal.reason == Reason::Credentials) {
+        let message = format!("{} needs a user name or password", node.address);
+        return Err(Error::new(ErrorKind::Configuration, message));
+    }
+    let facts = hello.first().list().into_iter().flatten().map(Reply::str);
+    let mode = facts.skip_while(|&fact| fact != Some("mode")).nth(1).flatten();
+    if mode == Some("sentinel") {
         let message =
             format!("{} is a sentinel: use `redis+sentinel://host:port/service`", node.address);
         return Err(Error::new(ErrorKind::Configuration, message));
     }
-    Ok(mode.as_deref() == Some("cluster"))
+    Ok(mode == Some("cluster"))
 }

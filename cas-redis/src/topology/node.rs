@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use cas_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
-use redis::aio::{ConnectionLike, MultiplexedConnection};
-use redis::{AsyncConnectionConfig, Client, Pipeline, Value};
+use redis::{Client, Pipeline};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use crate::failure::{Undelivered, cannot_connect};
+use crate::connection::{Connection, Replies};
+use crate::failure::Undelivered;
 
 /// Connections lent out at once, for `WAIT` and `WATCH`.
 const MAX_PRIVATE: usize = 16;
@@ -33,14 +33,14 @@ pub(crate) struct Node {
 #[derive(Default)]
 struct Open {
     generation: u64,
-    shared: Option<MultiplexedConnection>,
-    private: Vec<MultiplexedConnection>,
+    shared: Option<Connection>,
+    private: Vec<Connection>,
 }
 
 /// The use of a connection.
 pub(crate) struct Link<'a> {
     node: &'a Node,
-    connection: MultiplexedConnection,
+    connection: Connection,
     generation: u64,
     /// Present if nobody else uses the connection.
     permit: Option<SemaphorePermit<'a>>,
@@ -75,7 +75,7 @@ impl Node {
             if let Some(link) = current() {
                 return Ok(link);
             }
-            let connection = self.connect().await?;
+            let connection = Connection::open(&self.client).await?;
             let mut open = self.open.lock();
             open.shared = Some(connection.clone());
             Ok(self.link(connection, open.generation, None))
@@ -92,7 +92,7 @@ impl Node {
         };
         let connection = match spare {
             Some(connection) => connection,
-            None => self.within_timeout(Box::pin(self.connect())).await?,
+            None => self.within_timeout(Box::pin(Connection::open(&self.client))).await?,
         };
         Ok(self.link(connection, generation, permit))
     }
@@ -104,18 +104,11 @@ impl Node {
 
     fn link<'a>(
         &'a self,
-        connection: MultiplexedConnection,
+        connection: Connection,
         generation: u64,
         permit: Option<SemaphorePermit<'a>>,
     ) -> Link<'a> {
         Link { node: self, connection, generation, permit, reusable: true }
-    }
-
-    async fn connect(&self) -> Result<MultiplexedConnection> {
-        let config =
-            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let connection = self.client.get_multiplexed_async_connection_with_config(&config).await;
-        connection.map_err(|error| cannot_connect(&self.address, &error))
     }
 
     async fn within_timeout<T>(
@@ -145,10 +138,10 @@ impl Link<'_> {
         &mut self,
         pipeline: &Pipeline,
         blocks_for: Duration,
-    ) -> Result<Vec<Value>, Undelivered> {
+    ) -> Result<Replies, Undelivered> {
         let node = self.node;
         self.reusable = false;
-        let replies = self.connection.req_packed_commands(pipeline, 0, pipeline.len());
+        let replies = self.connection.send(pipeline);
         let failure = match timeout(node.patience() + blocks_for, replies).await {
             Ok(Ok(replies)) => {
                 self.reusable = true;

@@ -1,7 +1,7 @@
 -- The rules for turns, which `cas_core::store::Commit::judge` also has. `turns` maps keys to the
 -- text of their turns. The function that this gives makes one commit's claims and releases, and
 -- gives its note if it is held back.
-local function turn_keeper(steps, turns)
+local function turn_keeper(items, turns)
   -- How long, in milliseconds, the next in line keeps its place without asking again.
   local PLACE_KEPT = 100
 
@@ -28,10 +28,8 @@ local function turn_keeper(steps, turns)
   end
 
   -- Whether a step must wait. Only a claim yields to the next in line, and only a new claim.
-  local function must_wait(key, step, options)
-    if not (#step > 2 or options.ttl or options.delete or options.add or options.claim) then
-      return false
-    end
+  local function must_wait(key, sets_fields, options)
+    if not (sets_fields or options.ttl or options.delete or options.claim) then return false end
     local holder, held_until = parse_turn(turns[key])
     if held_until > clock() then return holder ~= options.turn end
     return options.claim and not has_room(key, options)
@@ -70,17 +68,18 @@ local function turn_keeper(steps, turns)
     end
   end
 
-  return function(first, last)
-    local held = false
+  return function(first, last, at)
+    local held, options = false, {}
     for i = first, last do
-      held = held or turns[KEYS[i]] and must_wait(KEYS[i], steps[i], steps[i][2] or {})
+      options[i] = items[at + 2] or {}
+      held = held or turns[KEYS[i]] and must_wait(KEYS[i], items[at] > at + 2, options[i])
+      at = items[at] + 1
     end
-    local options = steps[first][2]
-    if not (options and (options.claim or options.release)) then return held and HELD, 0 end
+    if not (options[first].claim or options[first].release) then return held and HELD, 0 end
     -- A claim that kept its place on some keys while behind on others could deadlock.
     local is_next = held
-    for i = first, last do is_next = is_next and has_room(KEYS[i], steps[i][2]) end
-    for i = first, last do move_turn(KEYS[i], steps[i][2], held, is_next) end
+    for i = first, last do is_next = is_next and has_room(KEYS[i], options[i]) end
+    for i = first, last do move_turn(KEYS[i], options[i], held, is_next) end
     return held and HELD, is_next and 1 or 0
   end
 end

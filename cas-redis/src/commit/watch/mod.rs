@@ -7,18 +7,18 @@
 mod turns;
 mod writes;
 
-use std::collections::HashMap;
 use std::iter::repeat_n;
 use std::time::Duration;
 
-use cas_core::store::{Commit, Outcome, Step, Turn};
+use cas_core::store::{Commit, Outcome, Step};
 use cas_core::{ErrorKind, Record, Result};
 use futures_util::future::join_all;
-use redis::{Pipeline, Value};
+use redis::Pipeline;
 use tokio::time::{Instant, timeout_at};
 
 use super::receipt::{Receipt, Stamp, lifetime, new_stamp};
 use super::{Batch, not_applied, overdue, pause, replicated, unknown};
+use crate::connection::{Replies, Reply};
 use crate::failure::{Rejection, Undelivered, garbled};
 use crate::read::record_from;
 use crate::topology::{Link, Node};
@@ -76,7 +76,7 @@ impl Batch<'_> {
             let this = Try { commit, receipt: &receipt, before, after, is_first };
             // Without a reply the receipt is retired, as a command that writes it may be on its way.
             let replies = link.send(&this.watch(), Duration::ZERO).await.map_err(unreached)?;
-            let ending = match self.watched(&node, commit, replies) {
+            let ending = match self.watched(&node, commit, &replies) {
                 Ok(watched) => self.exec(&node, &mut link, &this, watched).await,
                 Err(error) => Ending::Known(Err(error)),
             };
@@ -94,10 +94,11 @@ impl Batch<'_> {
     }
 
     /// Reads the replies to [`Try::watch`].
-    fn watched(&self, node: &Node, commit: &Commit, mut replies: Vec<Value>) -> Result<Watched> {
+    fn watched(&self, node: &Node, commit: &Commit, replies: &Replies) -> Result<Watched> {
+        let replies: Vec<_> = replies.iter().collect();
         let steps = steps_to_read(commit);
         let preamble = replies.len() - steps.len() - commit.messages().len();
-        for (reply, key) in
+        for (&reply, key) in
             replies.iter().zip(repeat_n(commit.key(), preamble).chain(commit.keys()))
         {
             if let Some(rejection) = Rejection::of(reply) {
@@ -105,16 +106,16 @@ impl Batch<'_> {
                 return Err(rejection.at(key));
             }
         }
-        let records = steps.iter().zip(replies.drain(preamble..));
+        let records = steps.iter().zip(&replies[preamble..]);
         let mut records = records
-            .map(|(step, reply)| record_from(&step.key, reply))
+            .map(|(step, &reply)| record_from(&step.key, reply))
             .collect::<Result<Vec<_>>>()?;
         records.resize_with(commit.steps().len(), Record::default);
-        let ((seconds, micros), turns): ((u64, u64), HashMap<String, String>) =
-            redis::from_redis_value(Value::Array(replies.split_off(preamble - 2)))
-                .map_err(|_| garbled(commit.key(), ErrorKind::Rejected))?;
-        let all = turns.into_iter().map(|(key, text)| (key, Turn::parse(&text))).collect();
-        Ok(Watched { records, turns: Turns { all, now: seconds * 1000 + micros / 1000 } })
+        let turns = Turns::read(replies[preamble - 2], replies[preamble - 1]);
+        Ok(Watched {
+            records,
+            turns: turns.ok_or_else(|| garbled(commit.key(), ErrorKind::Rejected))?,
+        })
     }
 
     async fn exec(
@@ -139,20 +140,22 @@ impl Batch<'_> {
             return Ending::Known(Ok(outcome));
         }
         this.note(&mut pipeline, &this.after).cmd("EXEC");
+        let exec = pipeline.len() - 1;
         let blocks_for = self.await_replicas(&mut pipeline);
-        let Ok(mut replies) = link.send(&pipeline, blocks_for).await else {
+        let Ok(replies) = link.send(&pipeline, blocks_for).await else {
             return Ending::InDoubt(outcome);
         };
-        let shortfall = self.shortfall(&mut replies);
-        Ending::Known(match (replies.iter().find_map(Rejection::of), replies.pop()) {
-            (None, Some(Value::Nil)) => return Ending::Aborted,
-            (None, Some(Value::Array(results))) => match results.iter().find_map(Rejection::of) {
+        let shortfall = self.shortfall(&replies);
+        let rejection = replies.iter().take(exec + 1).find_map(Rejection::of);
+        Ending::Known(match (rejection, replies.iter().nth(exec)) {
+            (None, Some(Reply::Nil)) => return Ending::Aborted,
+            (None, Some(Reply::List(mut results))) => match results.find_map(Rejection::of) {
                 None => replicated(commit, Ok(outcome), shortfall.as_deref()),
                 Some(rejection) => Err(unknown(commit, &rejection.describe().1)),
             },
             // A command that is refused as it is queued discards the transaction, unless it is the
             // `MULTI` itself.
-            (Some(rejection), _) if Rejection::of(&replies[0]).is_none() => {
+            (Some(rejection), _) if Rejection::of(replies.first()).is_none() => {
                 self.topology.heed(node, &rejection);
                 Err(rejection.at(commit.key()))
             }
@@ -189,15 +192,15 @@ impl Batch<'_> {
         let blocks_for = self.await_replicas(&mut pipeline);
         let node = self.topology.node(receipt.slot);
         let replies = async { node.private().await?.send(&pipeline, blocks_for).await };
-        let mut replies = replies.await.map_err(|undelivered| undelivered.error)?;
-        let shortfall = self.shortfall(&mut replies);
-        if let Some(rejection) = Rejection::of(&replies[0]) {
+        let replies = replies.await.map_err(|undelivered| undelivered.error)?;
+        let shortfall = self.shortfall(&replies);
+        if let Some(rejection) = Rejection::of(replies.first()) {
             self.topology.heed(&node, &rejection);
             return Err(rejection.at(commit.key()));
         }
-        let known = match &replies[0] {
-            Value::BulkString(stamp) if *stamp == this.after => Ok(outcome.clone()),
-            Value::BulkString(stamp) if *stamp == this.before => Err(not_applied(commit)),
+        let known = match replies.first() {
+            Reply::Text(stamp) if stamp == this.after => Ok(outcome.clone()),
+            Reply::Text(stamp) if stamp == this.before => Err(not_applied(commit)),
             _ => self.investigate(commit).await?,
         };
         Ok(replicated(commit, known, shortfall.as_deref()))

@@ -13,6 +13,7 @@ use cas_core::store::{Commit, Step, Turn};
 use redis::Pipeline;
 
 use crate::commit::receipt::Receipt;
+use crate::connection::Reply;
 
 /// Unless the hash is watched, it may have gained a longer turn than any that was read. It is then
 /// kept for at least this many milliseconds.
@@ -42,6 +43,15 @@ fn bell(receipt: &Receipt, step: &Step) -> String {
 }
 
 impl Turns {
+    /// Takes the replies to `TIME` and to `HGETALL` of the slot's turns.
+    pub fn read(time: Reply<'_>, turns: Reply<'_>) -> Option<Self> {
+        let mut time = time.list()?.map(|part| part.str()?.parse::<u64>().ok());
+        let now = time.next()?? * 1000 + time.next()?? / 1000;
+        let text = String::from_utf8_lossy;
+        let all = turns.pairs()?.map(|(key, turn)| (text(key).into(), Turn::parse(&text(turn))));
+        Some(Self { all: all.collect(), now })
+    }
+
     /// The turn of each step.
     pub fn of(&self, commit: &Commit) -> Vec<Turn> {
         let turn = |step: &Step| self.all.get(step.key.as_str()).copied().unwrap_or_default();

@@ -1,0 +1,157 @@
+//! A connection without TLS. It speaks RESP2, which every server does.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use futures_util::future::select;
+use parking_lot::Mutex;
+use redis::io::tcp::TcpSettings;
+use redis::io::tcp::socket2::SockRef;
+use redis::{Pipeline, RedisConnectionInfo, RedisResult};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::AbortHandle;
+
+use super::resp::Decoder;
+use super::{Replies, Reply};
+
+/// The size of the read buffer, unless the replies to one pipeline need more.
+const BUFFER_SIZE: usize = 64 << 10;
+
+#[derive(Clone)]
+pub(crate) struct Plain(Arc<Driver>);
+
+/// The task that owns the socket.
+struct Driver {
+    requests: mpsc::UnboundedSender<(Vec<u8>, Awaited)>,
+    task: AbortHandle,
+}
+
+/// The replies that one pipeline is owed.
+struct Awaited {
+    count: usize,
+    sender: oneshot::Sender<io::Result<Replies>>,
+}
+
+/// The pipelines that have been written, oldest first. Only the driver's two halves share it.
+type Unanswered = Mutex<VecDeque<Awaited>>;
+
+impl Plain {
+    pub async fn tcp(host: &str, port: u16, settings: &TcpSettings) -> io::Result<Self> {
+        let socket = TcpStream::connect((host, port)).await?;
+        socket.set_nodelay(true)?;
+        if let Some(keepalive) = settings.keepalive() {
+            SockRef::from(&socket).set_tcp_keepalive(keepalive)?;
+        }
+        let (input, output) = socket.into_split();
+        Ok(Self::drive(input, output))
+    }
+
+    #[cfg(unix)]
+    pub async fn unix(path: &std::path::Path) -> io::Result<Self> {
+        let (input, output) = tokio::net::UnixStream::connect(path).await?.into_split();
+        Ok(Self::drive(input, output))
+    }
+
+    fn drive(
+        input: impl AsyncRead + Unpin + Send + 'static,
+        output: impl AsyncWrite + Unpin + Send + 'static,
+    ) -> Self {
+        let (requests, queue) = mpsc::unbounded_channel();
+        let task = tokio::spawn(async move {
+            let unanswered = Unanswered::default();
+            let writing = pin!(write(output, queue, &unanswered));
+            let reading = pin!(read(input, &unanswered));
+            if let Err(error) = select(writing, reading).await.factor_first().0 {
+                for Awaited { sender, .. } in unanswered.lock().drain(..) {
+                    let _ = sender.send(Err(io::Error::new(error.kind(), error.to_string())));
+                }
+            }
+        });
+        Self(Arc::new(Driver { requests, task: task.abort_handle() }))
+    }
+
+    pub async fn log_in(&self, settings: &RedisConnectionInfo) -> RedisResult<()> {
+        if let Some(password) = settings.password() {
+            let mut auth = Pipeline::new();
+            auth.cmd("AUTH").arg(settings.username()).arg(password);
+            self.demand("log in", &auth).await?;
+        }
+        if settings.db() != 0 {
+            let mut select = Pipeline::new();
+            self.demand("switch database", select.cmd("SELECT").arg(settings.db())).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs a command that must not be refused.
+    async fn demand(&self, purpose: &str, command: &Pipeline) -> RedisResult<()> {
+        match self.send(command).await?.first() {
+            Reply::Error(text) => {
+                let detail = format!("refused to {purpose}: {}", String::from_utf8_lossy(text));
+                Err(redis::make_extension_error("ERR".to_owned(), Some(detail)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn send(&self, pipeline: &Pipeline) -> io::Result<Replies> {
+        let (sender, replies) = oneshot::channel();
+        let awaited = Awaited { count: pipeline.len(), sender };
+        // If the task has ended, this drops the sender.
+        let _ = self.0.requests.send((pipeline.get_packed_pipeline(), awaited));
+        replies.await.unwrap_or_else(|_| Err(closed()))
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// Joins the pipelines that are waiting, since a system call costs more than most of them do.
+async fn write(
+    mut output: impl AsyncWrite + Unpin,
+    mut queue: mpsc::UnboundedReceiver<(Vec<u8>, Awaited)>,
+    unanswered: &Unanswered,
+) -> io::Result<()> {
+    while let Some((mut bytes, awaited)) = queue.recv().await {
+        unanswered.lock().push_back(awaited);
+        while bytes.len() < BUFFER_SIZE
+            && let Ok((more, awaited)) = queue.try_recv()
+        {
+            bytes.extend(more);
+            unanswered.lock().push_back(awaited);
+        }
+        output.write_all(&bytes).await?;
+    }
+    Ok(())
+}
+
+async fn read(mut input: impl AsyncRead + Unpin, unanswered: &Unanswered) -> io::Result<()> {
+    let (mut buffer, mut decoder) = (BytesMut::with_capacity(BUFFER_SIZE), Decoder::default());
+    while input.read_buf(&mut buffer).await? > 0 {
+        let mut unanswered = unanswered.lock();
+        while let Some(Awaited { count, .. }) = unanswered.front()
+            && let Some(replies) = decoder.decode(&mut buffer, *count)?
+        {
+            // A caller that has gone away needs no answer.
+            let _ = unanswered.pop_front().map(|awaited| awaited.sender.send(Ok(replies)));
+        }
+        // A parting word, say. Left in the buffer, it would pass for the reply to the next command.
+        if unanswered.is_empty() && !buffer.is_empty() {
+            return Err(io::Error::other("the server spoke unasked"));
+        }
+        buffer.reserve(BUFFER_SIZE / 4);
+    }
+    Err(closed())
+}
+
+fn closed() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")
+}
