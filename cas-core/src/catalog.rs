@@ -44,7 +44,7 @@ impl Catalog {
             name: type_name::<T>(),
             prefix: schema.prefix,
             explicit_prefix: schema.explicit_prefix,
-            id_parts: schema.id_parts,
+            id_parts: schema.id.len(),
             topic: Arc::new(Topic::new(entries.len() + 1, &self.namespace, schema.prefix)),
         };
         if let Some((_, other)) =

@@ -24,11 +24,18 @@ impl Record {
     pub(crate) fn unversioned<'a>(
         fields: impl DoubleEndedIterator<Item = (&'a [u8], &'a [u8])>,
     ) -> Self {
-        let copy = |(name, value)| (Bytes::from_slice(name), Bytes::from_slice(value));
         let mut fields: Vec<_> = fields.rev().map(copy).collect();
         fields.sort_by(|(left, _), (right, _)| order(left, right));
         fields.dedup_by(|(left, _), (right, _)| left == right);
         Self { version: None, fields: Fields(fields) }
+    }
+
+    /// The record whose [`fields`](Self::fields) these were.
+    pub(crate) fn in_order<'a>(
+        version: Version,
+        fields: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+    ) -> Self {
+        Self { version: Some(version), fields: Fields(fields.map(copy).collect()) }
     }
 
     /// Whether the key is absent.
@@ -92,7 +99,7 @@ impl<N: AsRef<[u8]>, V: AsRef<[u8]>> FromIterator<(N, V)> for Record {
             {
                 version = Some(parsed);
             } else {
-                fields.push((Bytes::from_slice(name), Bytes::from_slice(value)));
+                fields.push(copy((name, value)));
             }
         }
         fields.sort_unstable_by(|(left, _), (right, _)| order(left, right));
@@ -183,6 +190,11 @@ impl<V> Fields<V> {
             self.0.remove(index);
         }
     }
+}
+
+#[inline]
+fn copy((name, value): (&[u8], &[u8])) -> (Bytes, Bytes) {
+    (Bytes::from_slice(name), Bytes::from_slice(value))
 }
 
 /// Shorter names first, so that most comparisons never read the bytes.

@@ -55,8 +55,9 @@ impl Version {
     pub fn to_bytes(&self) -> impl AsRef<[u8]> + use<> {
         let mut text = ArrayVec::<u8, 37>::new();
         let mut nonce = [b'-'; 17];
-        for (place, digit) in nonce[1..].iter_mut().enumerate() {
-            *digit = b"0123456789abcdef"[(self.nonce >> (60 - 4 * place)) as usize & 0xf];
+        for (digits, byte) in nonce[1..].as_chunks_mut().0.iter_mut().zip(self.nonce.to_be_bytes())
+        {
+            *digits = [byte >> 4, byte & 0xf].map(|digit| DIGITS[usize::from(digit)]);
         }
         for part in [itoa::Buffer::new().format(self.number).as_bytes(), &nonce] {
             text.try_extend_from_slice(part).expect("a `u64` has 20 digits at most");
@@ -75,10 +76,23 @@ impl Version {
     }
 }
 
+const DIGITS: &[u8; 16] = b"0123456789abcdef";
+
+/// The value of each byte as one of [`DIGITS`]. A branch on random digits would seldom be predicted.
+const VALUES: [u8; 256] = {
+    let (mut values, mut digit) = ([u8::MAX; 256], 0);
+    while digit < DIGITS.len() {
+        values[DIGITS[digit] as usize] = digit as u8;
+        digit += 1;
+    }
+    values
+};
+
 /// The value of lower-case digits, if it fits.
-fn digits<const RADIX: u32>(text: &[u8]) -> Option<u64> {
+#[inline]
+fn digits<const RADIX: u8>(text: &[u8]) -> Option<u64> {
     text.iter().try_fold(0u64, |value, &byte| {
-        let digit = char::from(byte).to_digit(RADIX).filter(|_| !byte.is_ascii_uppercase())?;
+        let digit = Some(VALUES[usize::from(byte)]).filter(|&digit| digit < RADIX)?;
         value.checked_mul(RADIX.into())?.checked_add(digit.into())
     })
 }

@@ -146,7 +146,6 @@ fn schema(entity: &Entity) -> TokenStream {
         let (ty, hash_tag) = (field.ty, field.attrs.hash_tag.is_some());
         quote!(__cas::IdPart { field: #index, hash_tag: #hash_tag, spells: __cas::spells::<#ty> })
     });
-    let id_parts = entity.ids().count();
     let skips_fields = entity.stored().count() < entity.fields.len();
     let ttl = optional(value(&attrs.ttl).map(|ttl| {
         let (seconds, nanos) = (ttl.as_secs(), ttl.subsec_nanos());
@@ -173,7 +172,6 @@ fn schema(entity: &Entity) -> TokenStream {
             prefix: #prefix,
             explicit_prefix: #explicit_prefix,
             id: &[#(#id),*],
-            id_parts: #id_parts,
             ttl: #ttl,
             counter: #counter,
             number: #number,

@@ -7,9 +7,8 @@ use std::time::Duration;
 use cas_core::store::Page;
 use cas_core::{Error, ErrorKind, Key, Record, Result};
 use futures_util::future::join_all;
-use redis::{Cmd, Pipeline};
 
-use crate::connection::{Replies, Reply};
+use crate::connection::{Commands, Replies, Reply};
 use crate::failure::{Reason, Rejection, garbled};
 use crate::topology::{Node, Topology};
 
@@ -45,16 +44,11 @@ async fn ask_each<T>(
 ) -> Vec<Result<T>> {
     let Some(first) = keys.first() else { return Vec::new() };
     let node = topology.node(topology.slot_of(first));
-    let command_for = |key: &Key| {
-        let mut on_key = Cmd::with_capacity(2, command.len() + key.as_str().len());
-        on_key.arg(command).arg(key.as_str());
-        on_key
-    };
-    let mut pipeline = Pipeline::with_capacity(keys.len());
+    let mut commands = Commands::with_capacity(keys.len() * (32 + first.as_str().len()));
     for key in keys {
-        pipeline.add_command(command_for(key));
+        commands.begin(command, 1).text(key.as_str());
     }
-    let replies = match topology.send(&node, &pipeline).await {
+    let replies = match topology.send(&node, commands).await {
         Ok(replies) => replies,
         Err(undelivered) => return keys.iter().map(|_| Err(undelivered.error.clone())).collect(),
     };
@@ -67,7 +61,7 @@ async fn ask_each<T>(
         topology.heed(&node, &rejection);
         results.push(match rejection.reason {
             Reason::Ask => {
-                let followed = Box::pin(topology.follow(key, &command_for(key))).await;
+                let followed = Box::pin(topology.follow(command, key)).await;
                 followed.and_then(|replies| read(key, replies.first()))
             }
             _ => Err(rejection.at(key)),
@@ -91,7 +85,7 @@ pub(crate) async fn page(
     let mut scan = redis::pipe();
     scan.cmd("SCAN").arg(position).arg("MATCH").arg(pattern_for(prefix));
     scan.arg("COUNT").arg(SCAN_COUNT).arg("TYPE").arg("hash");
-    let replies = ask_once(topology, node, &scan).await?;
+    let replies = ask_once(topology, node, (&scan).into()).await?;
     let parts = replies.first().list();
     let page = parts.and_then(|mut parts| parts.next()?.str().zip(parts.next()?.list()));
     let (position, keys) = page.ok_or_else(|| garbled(&Key::from(prefix), ErrorKind::Rejected))?;
@@ -117,10 +111,10 @@ fn pattern_for(prefix: &str) -> String {
 }
 
 pub(crate) async fn ping(topology: &Arc<Topology>) -> Result<()> {
-    let (nodes, ping) = (topology.nodes(), redis::pipe().cmd("PING").clone());
+    let (nodes, ping) = (topology.nodes(), || Commands::bare("PING"));
     // A connection that closed while idle shows only when it is used, and is no sign of ill health.
-    let ping_node = async |node: &Arc<Node>| match ask_once(topology, node, &ping).await {
-        Err(_) => ask_once(topology, node, &ping).await,
+    let ping_node = async |node: &Arc<Node>| match ask_once(topology, node, ping()).await {
+        Err(_) => ask_once(topology, node, ping()).await,
         pong => pong,
     };
     let pings: Vec<_> = nodes.iter().map(ping_node).collect();
@@ -128,7 +122,7 @@ pub(crate) async fn ping(topology: &Arc<Topology>) -> Result<()> {
 }
 
 /// The reply to a pipeline of one command that names no key.
-async fn ask_once(topology: &Arc<Topology>, node: &Node, command: &Pipeline) -> Result<Replies> {
+async fn ask_once(topology: &Arc<Topology>, node: &Node, command: Commands) -> Result<Replies> {
     let replies = topology.send(node, command).await.map_err(|undelivered| undelivered.error)?;
     match Rejection::of(replies.first()).map(|rejection| rejection.describe()) {
         Some((kind, message)) => Err(Error::new(kind, message)),

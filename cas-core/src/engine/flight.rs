@@ -9,7 +9,8 @@ use super::batch::{Commits, Reads, Replies};
 use super::head::Tick;
 use super::lane::Cargo;
 use super::{Engine, State};
-use crate::{Error, ErrorKind, Result};
+use crate::store::Outcome;
+use crate::{Error, ErrorKind, Record, Result};
 
 /// A batch for this many calls is worth sending as it is.
 const ENOUGH_CALLS: usize = 16;
@@ -19,18 +20,25 @@ pub(super) struct Flight {
     lane: usize,
     began: Tick,
     stage: Stage,
+    landed: bool,
 }
 
 enum Stage {
     Boarding,
     Reading(Reads),
     Committing(Commits, u32),
-    Landed,
+}
+
+/// What the store said, to whichever it was asked.
+#[derive(Default)]
+struct Answers {
+    records: Vec<Result<Record>>,
+    outcomes: Vec<Result<Outcome>>,
 }
 
 impl Flight {
     pub fn launch(engine: Arc<Engine>, lane: usize) {
-        let flight = Self { engine, lane, began: 0, stage: Stage::Boarding };
+        let flight = Self { engine, lane, began: 0, stage: Stage::Boarding, landed: false };
         // A call that is dropped outside any runtime leaves its last work to the next call.
         if let Ok(runtime) = Handle::try_current() {
             runtime.spawn(flight.run());
@@ -44,33 +52,16 @@ impl Flight {
             tokio::task::yield_now().await;
             engine.with(|state| self.board(state));
         }
-        let began = self.began;
-        let replies = match &mut self.stage {
-            Stage::Reading(batch) => {
-                let records = padded(engine.store.read(&batch.keys).await, ErrorKind::Unavailable);
-                engine.with(|state| {
-                    state.lanes.land(self.lane);
-                    batch.settle(records, began, &mut state.ledger)
-                })
+        let store = &engine.store;
+        let mut answers = Answers::default();
+        match &self.stage {
+            Stage::Reading(batch) => answers.records = store.read(&batch.keys).await,
+            Stage::Committing(batch, replicas) if !batch.commits.is_empty() => {
+                answers.outcomes = store.commit(&batch.commits, *replicas).await;
             }
-            Stage::Committing(batch, replicas) => {
-                let outcomes = match &batch.commits[..] {
-                    [] => Vec::new(),
-                    commits => engine.store.commit(commits, *replicas).await,
-                };
-                engine.with(|state| {
-                    state.lanes.land(self.lane);
-                    batch.settle(
-                        padded(outcomes, ErrorKind::OutcomeUnknown),
-                        began,
-                        &mut state.ledger,
-                    )
-                })
-            }
-            Stage::Boarding | Stage::Landed => Replies::default(),
-        };
-        replies.send();
-        self.stage = Stage::Landed;
+            _ => {}
+        }
+        engine.with(|state| self.land(state, answers)).send();
     }
 
     /// Boards at once if there is enough to do, or no other call could add to it.
@@ -94,30 +85,37 @@ impl Flight {
             }
         };
     }
+
+    fn land(&mut self, state: &mut State, answers: Answers) -> Replies {
+        let State { ledger, lanes, .. } = state;
+        lanes.land(self.lane);
+        self.landed = true;
+        match &mut self.stage {
+            Stage::Reading(batch) => {
+                batch.settle(padded(answers.records, ErrorKind::Unavailable), self.began, ledger)
+            }
+            Stage::Committing(batch, _) => {
+                let outcomes = padded(answers.outcomes, ErrorKind::OutcomeUnknown);
+                batch.settle(outcomes, self.began, ledger)
+            }
+            Stage::Boarding => {
+                lanes.board(self.lane);
+                Replies::default()
+            }
+        }
+    }
 }
 
 /// A flight that ends early, as its runtime shuts down or the store panics, must not leave keys busy
 /// for good. It launches nothing, since that flight would be dropped in its turn.
 impl Drop for Flight {
     fn drop(&mut self) {
-        if !matches!(self.stage, Stage::Landed) {
-            let mut guard = self.engine.state.lock();
-            let State { ledger, lanes, .. } = &mut *guard;
-            let replies = match &mut self.stage {
-                Stage::Reading(batch) => {
-                    batch.settle(padded(Vec::new(), ErrorKind::Unavailable), self.began, ledger)
-                }
-                Stage::Committing(batch, _) => {
-                    batch.settle(padded(Vec::new(), ErrorKind::OutcomeUnknown), self.began, ledger)
-                }
-                Stage::Boarding | Stage::Landed => {
-                    lanes.board(self.lane);
-                    Replies::default()
-                }
-            };
-            lanes.land(self.lane);
-            let events = std::mem::take(&mut ledger.events);
-            drop(guard);
+        if !self.landed {
+            let engine = Arc::clone(&self.engine);
+            let mut state = engine.state.lock();
+            let replies = self.land(&mut state, Answers::default());
+            let events = std::mem::take(&mut state.ledger.events);
+            drop(state);
             events.into_iter().for_each(|(signal, event)| signal.give(event));
             replies.send();
         }

@@ -4,6 +4,7 @@
 //! `ledger` merges it into a group, a `lane` batches the group with others, and a `flight` takes the
 //! batch to the store and brings the outcome back.
 
+mod alarm;
 mod batch;
 mod call;
 #[cfg(test)]
@@ -28,6 +29,7 @@ use crate::catalog::Catalog;
 use crate::stats::{Stats, Topic};
 use crate::store::Store;
 use crate::{Error, ErrorKind, Key, Result, RetryPolicy, Settings};
+use alarm::Alarm;
 pub(crate) use call::{Call, FirstView, Subject, Verdict};
 use flight::Flight;
 pub(crate) use group::{Edit, Proposal};
@@ -52,6 +54,7 @@ pub(crate) struct Engine {
     /// One lock, because a transaction spans keys. It is held for bookkeeping only: never across
     /// a closure, a codec, an await or a wake-up.
     state: Mutex<State>,
+    alarm: Arc<Alarm>,
     drained: Notify,
 }
 
@@ -80,7 +83,8 @@ impl Engine {
             quiet_until: Instant::now(),
         };
         let catalog = Catalog::new(&settings);
-        Self { store, settings, catalog, state: Mutex::new(state), drained: Notify::new() }
+        let (state, alarm, drained) = (Mutex::new(state), Arc::default(), Notify::new());
+        Self { store, settings, catalog, state, alarm, drained }
     }
 
     /// Runs `operation` on the state, then sets off whatever it made ready.
@@ -93,6 +97,12 @@ impl Engine {
             self.set_off(state);
         }
         result
+    }
+
+    /// Like [`with`](Self::with), for new work.
+    #[inline]
+    fn while_open<R>(self: &Arc<Self>, operation: impl FnOnce(&mut State) -> R) -> Result<R> {
+        self.with(|state| state.ensure_open().map(|()| operation(state)))
     }
 
     fn set_off(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {

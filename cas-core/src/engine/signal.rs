@@ -1,23 +1,23 @@
 //! Telling many waiting calls one thing, cheaply.
 
-use std::future::poll_fn;
-use std::sync::Arc;
-use std::task::{Poll, Waker};
-use std::time::Duration;
+use std::mem;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
-use tokio::sync::SetOnce;
+use slab::Slab;
+use tokio::runtime::Handle;
 use tokio::task::yield_now;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, Sleep, sleep_until};
 
+use super::alarm::{Alarm, Sleeper};
 use super::head::Event;
 
-/// From this many waiters on, a shared timer is worth the task that it takes.
-const CROWD: usize = 4;
+/// A crowd this large is woken by a task, which lets the commit behind theirs leave first.
+const RELAYED_FROM: usize = 6;
 /// A crowd this large takes about a round trip to run, and is woken in halves.
 const HALVED_FROM: usize = 128;
-/// How long a crowd shares its timer. Nearly every commit is answered sooner.
-const ALARM_AFTER: Duration = Duration::from_millis(100);
 
 /// Tells any number of waiting calls one thing, once.
 #[derive(Clone, Default)]
@@ -25,23 +25,25 @@ pub(super) struct Signal(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    event: SetOnce<Event>,
-    crowd: Mutex<Crowd>,
+    event: OnceLock<Event>,
+    /// When the store's alarm rings for this signal, if it does.
+    alarm: OnceLock<Option<Instant>>,
+    listeners: Mutex<Listeners>,
 }
 
-/// On a hot key, a timer for each call would cost about as much as the rest of its waiting. So those
-/// in a crowd have none: one task wakes them all, at the event or else at an alarm before their
-/// deadlines, and only then does each set a timer of its own.
-enum Crowd {
-    Gathering(usize),
-    Waiting { alarm: Instant, wakers: Vec<Waker> },
-    Woken,
+#[derive(Default)]
+struct Listeners {
+    /// Most signals have one listener, which then costs no allocation.
+    first: Option<Waker>,
+    others: Slab<Waker>,
+    alarm_has_rung: bool,
 }
 
-impl Default for Crowd {
-    fn default() -> Self {
-        Self::Gathering(0)
-    }
+/// Where among the listeners a waker is.
+#[derive(Clone, Copy)]
+enum Seat {
+    First,
+    Other(usize),
 }
 
 impl Signal {
@@ -54,9 +56,15 @@ impl Signal {
     pub fn give(&self, event: Event) {
         let given = self.0.event.set(event);
         debug_assert!(given.is_ok());
+        let Listeners { first, mut others, .. } = mem::take(&mut *self.0.listeners.lock());
+        let wakers = first.into_iter().chain(others.drain());
+        match (wakers.size_hint().0 >= RELAYED_FROM).then(Handle::try_current) {
+            Some(Ok(runtime)) => drop(runtime.spawn(Relay(wakers.collect()).run())),
+            _ => wakers.for_each(Waker::wake),
+        }
     }
 
-    #[inline]
+    #[cfg(test)]
     pub fn event(&self) -> Option<&Event> {
         self.0.event.get()
     }
@@ -67,97 +75,128 @@ impl Signal {
     }
 
     /// The event, unless `until` comes first.
-    pub async fn wait(&self, until: Instant) -> Option<&Event> {
-        timeout_at(until, self.0.event.wait()).await.ok()
+    pub fn wait<'a>(&'a self, alarm: &'a Arc<Alarm>, until: Instant) -> Waiting<'a> {
+        Waiting { shared: &self.0, alarm, until, seat: None, timer: None }
+    }
+}
+
+/// The alarm has rung, and those who still wait must set timers of their own.
+impl Sleeper for Shared {
+    fn rouse(&self) {
+        let mut listeners = self.listeners.lock();
+        listeners.alarm_has_rung = true;
+        let others = listeners.others.iter().map(|(_, waker)| waker);
+        let wakers: Vec<Waker> = listeners.first.iter().chain(others).cloned().collect();
+        drop(listeners);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Listeners {
+    fn sit(&mut self, waker: Waker) -> Seat {
+        if self.first.is_some() {
+            return Seat::Other(self.others.insert(waker));
+        }
+        self.first = Some(waker);
+        Seat::First
     }
 
-    /// Like [`wait`](Self::wait), where many calls may be waiting.
-    pub async fn wait_in_crowd(&self, now: Instant, until: Instant) -> Option<&Event> {
-        let mut first_poll = true;
-        poll_fn(|context| {
-            let joined =
-                std::mem::take(&mut first_poll) && self.join_crowd(context.waker(), now, until);
-            if joined { Poll::Pending } else { Poll::Ready(()) }
-        })
-        .await;
-        match self.event() {
-            Some(event) => Some(event),
-            None => Box::pin(self.wait(until)).await,
+    fn leave(&mut self, seat: Seat) -> Option<Waker> {
+        match seat {
+            Seat::First => self.first.take(),
+            Seat::Other(place) => self.others.try_remove(place),
         }
     }
+}
 
-    /// Says whether `waker` is sure to be woken by `until`.
-    fn join_crowd(&self, waker: &Waker, now: Instant, until: Instant) -> bool {
-        let mut crowd = self.0.crowd.lock();
-        match &mut *crowd {
-            Crowd::Waiting { alarm, wakers } if *alarm <= until => {
-                wakers.push(waker.clone());
-                return true;
-            }
-            Crowd::Gathering(CROWD) => {
-                let alarm = now + ALARM_AFTER;
-                *crowd = Crowd::Waiting { alarm, wakers: Vec::with_capacity(8 * CROWD) };
-                drop(crowd);
-                tokio::spawn(Relay { signal: self.clone(), wakers: Vec::new() }.run(alarm));
-            }
-            Crowd::Gathering(waiters) => *waiters += 1,
-            Crowd::Waiting { .. } | Crowd::Woken => {}
+/// The future of [`Signal::wait`].
+pub(super) struct Waiting<'a> {
+    shared: &'a Arc<Shared>,
+    alarm: &'a Arc<Alarm>,
+    until: Instant,
+    seat: Option<Seat>,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl<'a> Future for Waiting<'a> {
+    type Output = Option<&'a Event>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let (shared, until) = (self.shared, self.until);
+        if let Some(event) = shared.event.get() {
+            return Poll::Ready(Some(event));
         }
-        false
+        let alarm = *shared.alarm.get_or_init(|| self.alarm.watch(Arc::downgrade(shared) as _));
+        let mut listeners = shared.listeners.lock();
+        // It may have been given, and the listeners taken, while this waited for the lock.
+        if let Some(event) = shared.event.get() {
+            return Poll::Ready(Some(event));
+        }
+        let _earlier = self.seat.and_then(|seat| listeners.leave(seat));
+        self.seat = Some(listeners.sit(context.waker().clone()));
+        let rings_in_time = alarm.is_some_and(|at| at <= until) && !listeners.alarm_has_rung;
+        drop(listeners);
+        if rings_in_time {
+            return Poll::Pending;
+        }
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(until)));
+        timer.as_mut().poll(context).map(|()| None)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(seat) = self.seat.filter(|_| self.shared.event.get().is_none()) {
+            // Dropping a waker can drop its task, so that comes after the lock.
+            let _waker = self.shared.listeners.lock().leave(seat);
+        }
     }
 }
 
 /// Wakes a crowd. Being dropped wakes the rest, so that happens even if its runtime shuts down.
-struct Relay {
-    signal: Signal,
-    wakers: Vec<Waker>,
-}
+struct Relay(Vec<Waker>);
 
 impl Relay {
     /// Woken all at once, a crowd would fill one commit and then sit out its round trip together. In
     /// parts, with time between them for a commit to leave, one part runs while another is in flight.
-    async fn run(mut self, alarm: Instant) {
-        self.signal.wait(alarm).await;
-        self.take_wakers();
+    async fn run(mut self) {
         yield_now().await;
-        if self.wakers.len() >= HALVED_FROM {
-            self.wakers.drain(..self.wakers.len() / 2).for_each(Waker::wake);
+        if self.0.len() >= HALVED_FROM {
+            self.0.drain(..self.0.len() / 2).for_each(Waker::wake);
             // The first half needs one pass of the scheduler to run, and its commit another to leave.
             yield_now().await;
             yield_now().await;
-        }
-    }
-
-    fn take_wakers(&mut self) {
-        let crowd = std::mem::replace(&mut *self.signal.0.crowd.lock(), Crowd::Woken);
-        if let Crowd::Waiting { wakers, .. } = crowd {
-            self.wakers = wakers;
         }
     }
 }
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        self.take_wakers();
-        self.wakers.drain(..).for_each(Waker::wake);
+        self.0.drain(..).for_each(Waker::wake);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+    use tokio::runtime::{Builder, Runtime};
     use tokio::task::JoinSet;
 
     use super::*;
 
     /// When each waiter returned, in milliseconds, and whether it had the event.
     async fn crowd(deadlines: &[u64], event_at: u64) -> Vec<(u128, bool)> {
-        let (signal, start) = (Signal::default(), Instant::now());
+        let (signal, alarm, start) = (Signal::default(), Arc::<Alarm>::default(), Instant::now());
         let mut waiters = JoinSet::new();
         for &deadline in deadlines {
-            let (signal, until) = (signal.clone(), start + Duration::from_millis(deadline));
+            let (signal, alarm) = (signal.clone(), Arc::clone(&alarm));
             waiters.spawn(async move {
-                let told = signal.wait_in_crowd(start, until).await.is_some();
-                (start.elapsed().as_millis(), told)
+                let told = signal.wait(&alarm, start + Duration::from_millis(deadline)).await;
+                (start.elapsed().as_millis(), told.is_some())
             });
         }
         tokio::time::sleep(Duration::from_millis(event_at)).await;
@@ -166,15 +205,67 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_crowd_is_told_at_once_before_or_after_its_alarm() {
-        assert_eq!(crowd(&[1000; 20], 7).await, [(7, true); 20]);
-        assert_eq!(crowd(&[1000; 200], 7).await, [(7, true); 200]);
-        assert_eq!(crowd(&[1000; 20], 300).await, [(300, true); 20]);
+    async fn a_crowd_is_told_at_once_before_or_after_the_alarm() {
+        for size in [1, 2, 20, 200] {
+            assert_eq!(crowd(&vec![1000; size], 7).await, vec![(7, true); size]);
+            assert_eq!(crowd(&vec![1000; size], 300).await, vec![(300, true); size]);
+        }
     }
 
     #[tokio::test(start_paused = true)]
     async fn each_in_a_crowd_returns_by_its_own_deadline() {
         let returns = crowd(&[[400; 10], [30; 10], [200; 10]].concat(), 500).await;
         assert_eq!(returns, [[(30, false); 10], [(200, false); 10], [(400, false); 10]].concat());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn waits_that_are_polled_again_or_given_up_leave_no_waker_behind() {
+        let (signal, alarm) = (Signal::default(), Arc::default());
+        let until = Instant::now() + Duration::from_secs(1);
+        let mut waits: Vec<_> = (0..3).map(|_| signal.wait(&alarm, until)).collect();
+        let seated = || {
+            let listeners = signal.0.listeners.lock();
+            listeners.first.iter().len() + listeners.others.len()
+        };
+        for _ in 0..5 {
+            assert!(waits.iter_mut().all(|wait| wait.now_or_never().is_none()));
+        }
+        assert_eq!(seated(), 3);
+        drop(waits);
+        assert_eq!(seated(), 0);
+    }
+
+    fn runtime() -> Runtime {
+        Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+    }
+
+    /// Has `runtime` set the alarm by waiting on `signal` for a moment.
+    fn set_alarm(runtime: &Runtime, signal: &Signal, alarm: &Arc<Alarm>) {
+        let far = || Instant::now() + Duration::from_secs(1000);
+        assert!(runtime.block_on(async { signal.wait(alarm, far()).now_or_never() }).is_none());
+    }
+
+    /// How long a wait of 10 s takes on a new runtime.
+    fn seconds_waited(signal: &Signal, alarm: &Arc<Alarm>) -> u64 {
+        runtime().block_on(async {
+            let start = Instant::now();
+            let wait = signal.wait(alarm, start + Duration::from_secs(10));
+            let _ = tokio::time::timeout(Duration::from_secs(99), wait).await;
+            start.elapsed().as_secs()
+        })
+    }
+
+    #[test]
+    fn a_deadline_holds_while_the_runtime_that_set_the_alarm_is_not_driven() {
+        let (idle, alarm) = (runtime(), Arc::default());
+        set_alarm(&idle, &Signal::default(), &alarm);
+        assert_eq!(seconds_waited(&Signal::default(), &alarm), 10);
+    }
+
+    #[test]
+    fn a_deadline_holds_once_the_runtime_that_set_the_alarm_is_gone() {
+        let (signal, alarm) = (Signal::default(), Arc::default());
+        set_alarm(&runtime(), &signal, &alarm);
+        assert_eq!(seconds_waited(&signal, &alarm), 10);
     }
 }

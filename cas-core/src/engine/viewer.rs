@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::Engine;
 use super::head::{Freshness, HeadId, Setback, Tick};
-use super::ledger::{Ledger, View, Wait};
-use super::{Engine, Options};
+use super::ledger::{View, Wait};
+use super::signal::Waiting;
 use crate::{Error, ErrorKind, Key, Result};
 
 /// Another thread's closure is usually over in well under a microsecond, which is cheaper to sit out
@@ -22,14 +23,14 @@ pub(crate) struct Viewer {
     pub(super) call: Tick,
     pub(super) deadline: Instant,
     pub(super) freshness: Freshness,
-    pub(super) options: Options,
+    pub(super) replicas: u32,
 }
 
 impl Viewer {
     /// The head of `key`, which the caller must [`unpin`](Self::unpin).
     pub fn pin(&self, engine: &Arc<Engine>, key: &Key) -> HeadId {
         let now = Instant::now();
-        engine.with(|state| state.ledger.pin(key, self.options.replicas, now))
+        engine.with(|state| state.ledger.pin(key, self.replicas, now))
     }
 
     pub fn unpin(engine: &Arc<Engine>, heads: impl Iterator<Item = HeadId>) {
@@ -38,52 +39,51 @@ impl Viewer {
 
     /// The tip of a pinned head, which is read first if need be.
     pub async fn view(&self, engine: &Arc<Engine>, key: &Key, head: HeadId) -> Result<View> {
-        self.obtain(engine, key, None, |ledger| ledger.view(head, self.call, self.freshness)).await
-    }
-
-    /// Asks the ledger until it no longer says to wait, riding out a store that is unavailable.
-    /// `told` is its answer so far, if it has been asked already.
-    pub(super) async fn obtain<T>(
-        &self,
-        engine: &Arc<Engine>,
-        key: &Key,
-        mut told: Option<Wait>,
-        mut ask: impl FnMut(&mut Ledger) -> Result<T, Wait>,
-    ) -> Result<T> {
-        let (mut spins, mut outage) = (0, Outage::default());
+        let mut patience = Patience::default();
         loop {
-            let mut ask =
-                || engine.with(|state| state.ensure_open().map(|()| ask(&mut state.ledger)));
-            let wait = match told.take().map_or_else(&mut ask, |wait| Ok(Err(wait)))? {
-                Ok(obtained) => return Ok(obtained),
-                Err(wait) => wait,
-            };
-            if wait.brief && spins < SPIN_ROUNDS {
-                (0..FIRST_SPIN << spins).for_each(|_| std::hint::spin_loop());
-                spins += 1;
-            } else {
-                spins = 0;
-                if let Some(Setback::Failed(error)) = self.wait(key, wait, &outage).await? {
-                    Box::pin(outage.ride_out(error, self.deadline)).await?;
-                }
+            match engine.while_open(|state| state.ledger.view(head, self.call, self.freshness))? {
+                Ok(view) => return Ok(view),
+                Err(wait) => self.sit_out(engine, key, &wait, &mut patience).await?,
             }
         }
     }
 
-    /// Waits as the ledger said, and gives the setback that the signal told of, if any.
-    pub(super) async fn wait(
+    /// Waits as the ledger said, riding out a store that is unavailable.
+    pub(super) async fn sit_out(
         &self,
+        engine: &Engine,
         key: &Key,
-        wait: Wait,
-        outage: &Outage,
-    ) -> Result<Option<Setback>> {
-        let until = wait.until.map_or(self.deadline, |until| until.min(self.deadline));
-        match wait.signal.wait(until).await {
-            Some(event) => Ok(event.result.clone().err()),
-            None if until < self.deadline => Ok(None),
-            None => Err(outage.timed_out(key)),
+        wait: &Wait,
+        Patience { spins, outage }: &mut Patience,
+    ) -> Result<()> {
+        if wait.brief && *spins < SPIN_ROUNDS {
+            (0..FIRST_SPIN << *spins).for_each(|_| std::hint::spin_loop());
+            *spins += 1;
+            return Ok(());
+        }
+        *spins = 0;
+        match wait.over(engine, self.deadline).await.map(|event| &event.result) {
+            Some(Err(Setback::Failed(error))) => {
+                Box::pin(outage.ride_out(error.clone(), self.deadline)).await
+            }
+            None if Instant::now() >= self.deadline => Err(outage.timed_out(key)),
+            _ => Ok(()),
         }
     }
+}
+
+impl Wait {
+    /// The signal's event, unless the hold runs out or `deadline` comes first.
+    pub(super) fn over<'a>(&'a self, engine: &'a Engine, deadline: Instant) -> Waiting<'a> {
+        self.signal.wait(&engine.alarm, self.until.map_or(deadline, |until| until.min(deadline)))
+    }
+}
+
+/// How the waits for one view have gone so far.
+#[derive(Default)]
+pub(super) struct Patience {
+    spins: u32,
+    outage: Outage,
 }
 
 /// A run of failures to reach the store.

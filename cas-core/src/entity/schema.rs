@@ -12,8 +12,6 @@ pub struct Schema {
     pub explicit_prefix: bool,
     /// The fields that make up the id, in key order.
     pub id: &'static [IdPart],
-    /// The length of `id`.
-    pub id_parts: usize,
     /// How long a new entity lives.
     pub ttl: Option<Duration>,
     /// An integer hash field that counts changes, shared with other clients.

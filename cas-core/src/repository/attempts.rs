@@ -25,14 +25,13 @@ impl<T: Versioned> Repo<T> {
     pub(super) async fn merged(
         &self,
         call: &mut Call<'_>,
-        mut first_view: FirstView,
+        first_view: &mut FirstView,
         mut make_plan: impl FnMut(Planner<'_>, Option<Memo>) -> Result<Plan<T>>,
     ) -> Result<Option<Stored<T>>> {
         loop {
             // The block keeps what is done with out of the future, which every waiting call holds.
             let (verdict, after, kept) = {
-                let View { head, record, changed, confirmed, memo } =
-                    call.view(first_view.take()).await?;
+                let View { head, record, changed, confirmed, memo } = call.view(first_view).await?;
                 // An error may rest on a state that is never committed, so it needs confirming.
                 let (action, messages, after, memo) =
                     match make_plan(self.planner(call.key(), &record), memo) {

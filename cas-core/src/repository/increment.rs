@@ -4,7 +4,7 @@ use super::Repo;
 use super::shorthand::written;
 use crate::change::Condition;
 use crate::engine::Call;
-use crate::store::{Action, Additions, Outcome};
+use crate::store::{Action, Additions, Check, Outcome};
 use crate::{Change, Error, ErrorKind, Increment, Key, Record, Result, Stored, Version, Versioned};
 
 impl<T: Versioned> Repo<T> {
@@ -14,7 +14,9 @@ impl<T: Versioned> Repo<T> {
         increment: &Increment<T>,
     ) -> Result<Stored<i128>> {
         let added = match self.additions(call.key(), increment)? {
-            Some(additions) => call.add(additions).await?,
+            Some(additions) => {
+                call.commit_unread(Check::Any, Action::Add(Box::new(additions))).await?
+            }
             None => Outcome::Declined,
         };
         let sum = match added {
@@ -75,7 +77,7 @@ impl<T: Versioned> Repo<T> {
             Change::write(entity)
         };
         let entity = self
-            .merged(call, None, |planner, memo| planner.decide_sharing(memo, &mut decide))
+            .merged(call, &mut None, |planner, memo| planner.decide_sharing(memo, &mut decide))
             .await?;
         sum.map(|value| Ok(Stored { value, version: written(entity)?.version })).transpose()
     }

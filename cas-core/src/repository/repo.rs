@@ -7,17 +7,18 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
-use super::shorthand::written;
+use super::shorthand::{existed, written};
 use super::{Inspection, Locking, Repository};
 use crate::change::Condition;
 use crate::codec;
 use crate::engine::{Call, FirstView, Subject};
 use crate::plan::{Planner, entity_in};
 use crate::stats::Topic;
+use crate::store::{Action, Check, Outcome};
 
 use crate::{
     Change, Error, Expiry, Increment, Key, Record, Result, RetryPolicy, Stats, StoreHandle, Stored,
-    Versioned,
+    Version, Versioned,
 };
 
 /// The [`Repository`] that a store gives for `T`. It is cheap to clone.
@@ -81,20 +82,26 @@ impl<T: Versioned> Repo<T> {
     }
 
     pub(super) fn begin(&self, operation: &'static str, key: Key) -> Result<Call<'_>> {
-        Call::begin(&self.store.engine, self.store.options, self.subject(operation, key)?)
+        Call::begin(&self.store.engine, &self.store.options, self.subject(operation, key)?)
     }
 
-    fn begin_viewing(&self, operation: &'static str, key: Key) -> Result<(Call<'_>, FirstView)> {
-        Call::begin_viewing(
-            &self.store.engine,
-            self.store.options,
-            self.subject(operation, key)?,
-            false,
-        )
+    fn begin_viewing(
+        &self,
+        operation: &'static str,
+        key: Key,
+        likely_absent: bool,
+    ) -> Result<(Call<'_>, FirstView)> {
+        let subject = self.subject(operation, key)?;
+        Call::begin_viewing(&self.store.engine, &self.store.options, subject, likely_absent)
     }
 
     pub(super) fn planner<'a>(&'a self, key: &'a Key, record: &'a Record) -> Planner<'a> {
         Planner { engine: &self.store.engine, key, record, expiry: self.expiry }
+    }
+
+    async fn delete_after_reading(&self, call: &mut Call<'_>, condition: Condition) -> Result<()> {
+        let plan = |planner: Planner<'_>, _| planner.blindly(Change::delete().when(condition));
+        self.merged(call, &mut None, plan).await.map(drop)
     }
 }
 
@@ -111,18 +118,41 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         id: &T::Id<'_>,
         decide: &mut (dyn FnMut(Option<T>) -> Change<T> + Send),
     ) -> Result<Option<Stored<T>>> {
-        let (mut call, view) = self.begin_viewing("apply", self.key(id)?)?;
-        self.merged(&mut call, view, |planner, memo| planner.decide_sharing(memo, &mut *decide))
-            .await
+        let (mut call, mut view) = self.begin_viewing("apply", self.key(id)?, false)?;
+        self.merged(&mut call, &mut view, |planner, memo| {
+            planner.decide_sharing(memo, &mut *decide)
+        })
+        .await
     }
 
     /// Skips the read: most keys that are created are absent, and the commit checks that this one is.
     async fn create(&self, value: T) -> Result<Stored<T>> {
-        let subject = self.subject("create", self.key(value.id().borrow())?)?;
-        let (mut call, view) =
-            Call::begin_viewing(&self.store.engine, self.store.options, subject, true)?;
+        let (mut call, mut view) =
+            self.begin_viewing("create", self.key(value.id().borrow())?, true)?;
         let change = Change::write(value).when(Condition::Absent);
-        written(self.merged(&mut call, view, |planner, _| planner.overwrite(&change)).await?)
+        written(self.merged(&mut call, &mut view, |planner, _| planner.overwrite(&change)).await?)
+    }
+
+    /// Skips the read, since nothing that is stored bears on it.
+    async fn delete(&self, id: &T::Id<'_>) -> Result<bool> {
+        let mut call = self.begin("delete", self.key(id)?)?;
+        match call.commit_unread(Check::Present, Action::Delete).await? {
+            Outcome::Committed => Ok(true),
+            Outcome::Conflict(_) => Ok(false),
+            _ => existed(Box::pin(self.delete_after_reading(&mut call, Condition::Present)).await),
+        }
+    }
+
+    /// Skips the read, unless it takes more than `_version` to tell the entity's version.
+    async fn delete_if(&self, id: &T::Id<'_>, version: &Version) -> Result<()> {
+        let mut call = self.begin("delete_if", self.key(id)?)?;
+        if T::SCHEMA.counter.is_none()
+            && let Outcome::Committed =
+                call.commit_unread(Check::Version(*version), Action::Delete).await?
+        {
+            return Ok(());
+        }
+        Box::pin(self.delete_after_reading(&mut call, Condition::At(*version))).await
     }
 
     async fn apply_async<'f>(
@@ -136,8 +166,8 @@ impl<T: Versioned> Repository<T> for Repo<T> {
     }
 
     async fn apply_blind(&self, id: &T::Id<'_>, change: Change<T>) -> Result<Option<Stored<T>>> {
-        let (mut call, view) = self.begin_viewing("apply_blind", self.key(id)?)?;
-        self.merged(&mut call, view, |planner, _| planner.blindly(change.clone())).await
+        let (mut call, mut view) = self.begin_viewing("apply_blind", self.key(id)?, false)?;
+        self.merged(&mut call, &mut view, |planner, _| planner.blindly(change.clone())).await
     }
 
     async fn apply_increment(

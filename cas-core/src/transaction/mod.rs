@@ -121,7 +121,7 @@ pub(crate) async fn run<R, E: From<Error>, F: Future<Output = Result<R, E>>>(
     let engine = &store.engine;
     let subject =
         Subject { operation: "transaction", topic: engine.catalog.transactions(), key: "".into() };
-    let mut call = Call::begin(engine, store.options, subject)?;
+    let mut call = Call::begin(engine, &store.options, subject)?;
     loop {
         let attempt = Arc::new(Attempt::new(Arc::clone(engine), call.viewer()));
         let result = body(Transaction(Arc::clone(&attempt))).await;

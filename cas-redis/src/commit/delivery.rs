@@ -8,13 +8,13 @@ use std::mem;
 use cas_core::store::{Commit, Outcome};
 use cas_core::{Error, Result};
 use futures_util::future::join_all;
-use redis::Pipeline;
+
 use tokio::time::Instant;
 
 use super::receipt::{Receipt, Stamp, new_stamp};
 use super::script::{self, Answer};
 use super::{Batch, overdue, pause, replicated, unknown};
-use crate::connection::{Replies, Reply};
+use crate::connection::{Commands, Replies, Reply};
 use crate::failure::{Reason, Rejection, Undelivered};
 use crate::topology::Node;
 
@@ -111,16 +111,16 @@ impl Batch<'_> {
             0 => node.shared().await?,
             _ => Box::pin(node.private()).await?,
         };
-        let mut pipeline = Pipeline::with_capacity(requests.len() + 1);
+        let mut commands = Commands::with_capacity(256 * requests.len() + 128 * self.commits.len());
         for request in requests {
             let Request { receipt, stamp, deadline, with_source, .. } = request;
             let commits = self.commits_of(request);
-            let call = script::call(receipt, stamp, *deadline, commits.clone(), *with_source);
-            pipeline.add_command(call);
+            script::call(&mut commands, receipt, stamp, *deadline, commits.clone(), *with_source);
+
             commits.filter(|_| request.in_doubt).for_each(Commit::count_resend);
         }
-        let blocks_for = self.await_replicas(&mut pipeline);
-        link.send(&pipeline, blocks_for).await
+        let blocks_for = self.await_replicas(&mut commands);
+        link.send(commands, blocks_for).await
     }
 
     async fn receive(

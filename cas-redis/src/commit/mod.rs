@@ -16,10 +16,10 @@ use std::time::Duration;
 
 use cas_core::store::{Commit, Outcome};
 use cas_core::{Error, ErrorKind, Result};
-use redis::Pipeline;
+
 use tokio::time::{Instant, sleep_until};
 
-use crate::connection::{Replies, Reply};
+use crate::connection::{Commands, Replies, Reply};
 use crate::failure::Rejection;
 use crate::topology::Topology;
 use receipt::Receipts;
@@ -68,8 +68,8 @@ impl Committer {
 }
 
 impl Batch<'_> {
-    /// Ends `pipeline` with a `WAIT` if replicas are wanted, and says how long that may block.
-    fn await_replicas(&self, pipeline: &mut Pipeline) -> Duration {
+    /// Ends `commands` with a `WAIT` if replicas are wanted, and says how long that may block.
+    fn await_replicas(&self, commands: &mut Commands) -> Duration {
         if self.replicas == 0 {
             return Duration::ZERO;
         }
@@ -80,7 +80,7 @@ impl Batch<'_> {
             self.commits.iter().filter_map(|commit| commit.deadline().checked_duration_since(now));
         let wait = self.replication_timeout.min(left.max().unwrap_or_default() / 2);
         // A timeout of 0 would wait for ever.
-        pipeline.cmd("WAIT").arg(self.replicas).arg(millis(wait).max(1));
+        commands.begin("WAIT", 2).number(self.replicas).number(millis(wait).max(1));
         wait
     }
 

@@ -4,13 +4,13 @@ use std::sync::LazyLock;
 
 use cas_core::store::{Action, Additions, Check, Commit, Message, Outcome, Patch, Step, Ttl};
 use cas_core::{Record, Result};
-use redis::{Cmd, Script};
+use redis::Script;
 use tokio::time::Instant;
 
 use super::packer::{Options, Packer};
 use super::receipt::{Receipt, Stamp, lifetime};
 use super::{millis, unknown};
-use crate::connection::{List, Reply};
+use crate::connection::{Commands, List, Reply};
 use crate::failure::Rejection;
 use crate::read::record_from;
 
@@ -29,14 +29,15 @@ const DECLINED: i64 = 4;
 const FAILED: i64 = 5;
 const BROKEN: i64 = 6;
 
-/// The script call for `commits`.
+/// Adds the script call for `commits`.
 pub(super) fn call<'c>(
+    commands: &mut Commands,
     receipt: &Receipt,
     stamp: &Stamp,
     deadline: Instant,
     commits: impl Iterator<Item = &'c Commit> + Clone,
     with_source: bool,
-) -> Cmd {
+) {
     // Without a stamp the call only opens the receipt, and needs no commits.
     let commits = commits.filter(|_| receipt.stamp.is_some());
     let steps: usize = commits.clone().map(step_count).sum();
@@ -51,21 +52,16 @@ pub(super) fn call<'c>(
             pack_step(&mut packer, step, std::mem::take(&mut more));
         }
     }
-    let items = packer.finish();
-    let mut call = Cmd::with_capacity(steps + 9, items.len() + 32 * steps + 256);
-    if with_source {
-        call.arg("EVAL").arg(SOURCE)
-    } else {
-        call.arg("EVALSHA").arg(SCRIPT.get_hash())
-    };
-    call.arg(steps + 2);
+    let (command, script) =
+        if with_source { ("EVAL", SOURCE) } else { ("EVALSHA", SCRIPT.get_hash()) };
+    let (keys, arguments) = (steps + 2, 4);
+    commands.begin(command, 2 + keys + arguments).text(script).number(keys);
     for key in commits.flat_map(script_keys) {
-        call.arg(key.as_str());
+        commands.text(key.as_str());
     }
-    call.arg(&receipt.key).arg(&receipt.turns_key);
-    call.arg(receipt.stamp.as_ref().map_or(&[][..], |stamp| stamp)).arg(&stamp[..]);
-    call.arg(lifetime(deadline)).arg(&items[..]);
-    call
+    commands.text(&receipt.key).text(&receipt.turns_key);
+    commands.text(receipt.stamp.as_ref().map_or(&[][..], |stamp| stamp)).text(stamp);
+    commands.number(lifetime(deadline)).text(packer.finish());
 }
 
 fn step_count(commit: &Commit) -> usize {

@@ -1,5 +1,6 @@
 //! One connection, on which the pipelines of many tasks are answered in order.
 
+mod commands;
 mod plain;
 mod replies;
 mod resp;
@@ -8,9 +9,10 @@ use std::io;
 
 use cas_core::Result;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, ConnectionAddr, Pipeline};
+use redis::{AsyncConnectionConfig, Client, ConnectionAddr};
 
 use crate::failure::cannot_connect;
+pub(crate) use commands::Commands;
 use plain::Plain;
 pub(crate) use replies::{List, Replies, Reply};
 
@@ -44,14 +46,17 @@ impl Connection {
         Ok(Self::Plain(plain))
     }
 
-    /// One reply for each command, error replies among them. `pipeline` must not be empty.
-    pub async fn send(&mut self, pipeline: &Pipeline) -> io::Result<Replies> {
+    /// One reply for each command, error replies among them. There must be a command.
+    pub async fn send(&mut self, commands: Commands) -> io::Result<Replies> {
         match self {
-            Self::Plain(plain) => plain.send(pipeline).await,
-            Self::Tls(tls) => {
-                let values = Box::pin(tls.send_packed_commands(pipeline, 0, pipeline.len())).await;
-                values.map(Replies::from).map_err(io::Error::other)
-            }
+            Self::Plain(plain) => plain.send(commands).await,
+            Self::Tls(tls) => Box::pin(send_through(tls, commands)).await,
         }
     }
+}
+
+async fn send_through(tls: &mut MultiplexedConnection, commands: Commands) -> io::Result<Replies> {
+    let pipeline = commands.into_pipeline();
+    let values = tls.send_packed_commands(&pipeline, 0, pipeline.len()).await;
+    values.map(Replies::from).map_err(io::Error::other)
 }

@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
 use super::resp::Decoder;
-use super::{Replies, Reply};
+use super::{Commands, Replies, Reply};
 
 /// The size of the read buffer, unless the replies to one pipeline need more.
 const BUFFER_SIZE: usize = 64 << 10;
@@ -90,7 +90,7 @@ impl Plain {
 
     /// Runs a command that must not be refused.
     async fn demand(&self, purpose: &str, command: &Pipeline) -> RedisResult<()> {
-        match self.send(command).await?.first() {
+        match self.send(command.into()).await?.first() {
             Reply::Error(text) => {
                 let detail = format!("refused to {purpose}: {}", String::from_utf8_lossy(text));
                 Err(redis::make_extension_error("ERR".to_owned(), Some(detail)))
@@ -99,11 +99,11 @@ impl Plain {
         }
     }
 
-    pub async fn send(&self, pipeline: &Pipeline) -> io::Result<Replies> {
+    pub async fn send(&self, Commands { bytes, count }: Commands) -> io::Result<Replies> {
         let (sender, replies) = oneshot::channel();
-        let awaited = Awaited { count: pipeline.len(), sender };
+
         // If the task has ended, this drops the sender.
-        let _ = self.0.requests.send((pipeline.get_packed_pipeline(), awaited));
+        let _ = self.0.requests.send((bytes, Awaited { count, sender }));
         replies.await.unwrap_or_else(|_| Err(closed()))
     }
 }

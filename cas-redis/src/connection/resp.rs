@@ -1,5 +1,6 @@
 //! Finds replies in a stream of RESP2.
 
+use std::str::FromStr;
 use std::{io, mem};
 
 use bytes::BytesMut;
@@ -15,19 +16,19 @@ pub(super) struct Decoder {
     tokens: Vec<Token>,
     /// Where the next token begins.
     at: usize,
-    /// The replies, and the items of the lists so far, that have been seen and announced.
+    /// The items of all lists so far.
     announced: usize,
 }
 
 impl Decoder {
     /// Takes `count` replies off the front of `buffer`, once they are all there.
     pub fn decode(&mut self, buffer: &mut BytesMut, count: usize) -> io::Result<Option<Replies>> {
-        while self.tokens.len() < count + self.announced {
+        while self.tokens.len() < count.saturating_add(self.announced) {
             let Some((token, next)) = token_at(buffer, self.at)? else { return Ok(None) };
             if self.at == 0 {
                 self.tokens.reserve(count * (1 + token.items().min(32)));
             }
-            self.announced += token.items();
+            self.announced = self.announced.saturating_add(token.items());
             self.tokens.push(token);
             self.at = next;
         }
@@ -39,6 +40,18 @@ impl Decoder {
 /// The token that begins at `at`, and where the next does, unless it is incomplete.
 #[inline]
 fn token_at(bytes: &[u8], at: usize) -> io::Result<Option<(Token, usize)>> {
+    let (length, start) = match bytes[at..] {
+        // Most tokens are short strings.
+        [b'$', ones @ b'0'..=b'9', b'\r', b'\n', ..] => (usize::from(ones - b'0'), at + 4),
+        [b'$', tens @ b'0'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            (usize::from(10 * (tens - b'0') + (ones - b'0')), at + 5)
+        }
+        _ => return any_token_at(bytes, at),
+    };
+    text_at(bytes, start, length)
+}
+
+fn any_token_at(bytes: &[u8], at: usize) -> io::Result<Option<(Token, usize)>> {
     let rest = &bytes[at..];
     let Some(end) = rest.iter().take(MAX_LINE).position(|&byte| byte == b'\n') else {
         return if rest.len() < MAX_LINE { Ok(None) } else { Err(malformed()) };
@@ -47,34 +60,29 @@ fn token_at(bytes: &[u8], at: usize) -> io::Result<Option<(Token, usize)>> {
     let (text, next) = (at + 1..at + end - 1, at + end + 1);
     let token = match (kind, line) {
         (b'$' | b'*', b"-1") => Token::Nil,
-        (b'$', _) => {
-            let end = next + length(line)?;
-            return match bytes.get(end..end + 2) {
-                Some(b"\r\n") => Ok(Some((Token::Text(next..end), end + 2))),
-                Some(_) => Err(malformed()),
-                None => Ok(None),
-            };
-        }
-        (b'*', _) => Token::List(length(line)?),
+        (b'$', _) => return text_at(bytes, next, number::<u32>(line)? as usize),
+        (b'*', _) => Token::List(number::<u32>(line)? as usize),
+        (b':', _) => Token::Integer(number(line)?),
         (b'+', _) => Token::Text(text),
         (b'-', _) => Token::Error(text),
-        (b':', _) => {
-            let number = str::from_utf8(line).ok().and_then(|digits| digits.parse().ok());
-            Token::Integer(number.ok_or_else(malformed)?)
-        }
         _ => return Err(malformed()),
     };
     Ok(Some((token, next)))
 }
 
-/// Nine digits cover the longest string that a server allows by default, and cannot overflow.
 #[inline]
-fn length(digits: &[u8]) -> io::Result<usize> {
-    let add = |length: usize, digit: &u8| {
-        digit.is_ascii_digit().then(|| 10 * length + usize::from(digit - b'0'))
-    };
-    let length = (1..=9).contains(&digits.len()).then(|| digits.iter().try_fold(0, add));
-    length.flatten().ok_or_else(malformed)
+fn text_at(bytes: &[u8], start: usize, length: usize) -> io::Result<Option<(Token, usize)>> {
+    match bytes[start..].get(length..) {
+        Some([b'\r', b'\n', ..]) => {
+            Ok(Some((Token::Text(start..start + length), start + length + 2)))
+        }
+        Some([_, _, ..]) => Err(malformed()),
+        _ => Ok(None),
+    }
+}
+
+fn number<N: FromStr>(digits: &[u8]) -> io::Result<N> {
+    str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()).ok_or_else(malformed)
 }
 
 /// Quotes nothing, since the bytes may be stored values.

@@ -12,11 +12,11 @@ use std::time::Duration;
 
 use cas_core::{Error, ErrorKind, Key, Result};
 use parking_lot::{Mutex, RwLock};
-use redis::{Client, Cmd, Pipeline};
+use redis::Client;
 use tokio::time::{Instant, sleep};
 
 use crate::builder::Target;
-use crate::connection::{Replies, Reply};
+use crate::connection::{Commands, Replies, Reply};
 use crate::failure::{Reason, Rejection, Undelivered};
 use crate::slot::{SLOTS, slot_of};
 pub(crate) use access::Access;
@@ -124,14 +124,14 @@ impl Topology {
     pub async fn send(
         self: &Arc<Self>,
         node: &Node,
-        pipeline: &Pipeline,
+        commands: Commands,
     ) -> Result<Replies, Undelivered> {
-        let replies = async { node.shared().await?.send(pipeline, Duration::ZERO).await };
+        let replies = async { node.shared().await?.send(commands, Duration::ZERO).await };
         replies.await.inspect_err(|_| self.doubt())
     }
 
     /// Runs a read wherever a migrating slot has taken its key.
-    pub async fn follow(&self, key: &Key, read: &Cmd) -> Result<Replies> {
+    pub async fn follow(&self, read: &str, key: &Key) -> Result<Replies> {
         let Source::Cluster(cluster) = &self.source else {
             return Err(Error::at(
                 key,
@@ -139,7 +139,7 @@ impl Topology {
                 "redirected, but not in a Cluster",
             ));
         };
-        let reply = cluster.follow(read).await;
+        let reply = cluster.follow(redis::cmd(read).arg(key.as_str())).await;
         reply.map(|reply| vec![reply].into()).map_err(|error| match error.code() {
             Some(code) => {
                 Rejection::parse(&format!("{code} {}", error.detail().unwrap_or_default())).at(key)
@@ -227,8 +227,7 @@ impl Drop for Refresh {
 
 /// Asks with `HELLO`, which no ACL can deny. A proxy that does not know it is a single server.
 async fn is_in_cluster(node: &Node) -> Result<bool> {
-    let hello =
-        async { node.shared().await?.send(redis::pipe().cmd("HELLO"), Duration::ZERO).await };
+    let hello = async { node.shared().await?.send(Commands::bare("HELLO"), Duration::ZERO).await };
     let hello = hello.await.map_err(|undelivered| undelivered.error)?;
     if Rejection::of(hello.first()).is_some_and(|refusal| refusal.reason == Reason::Credentials) {
         let message = format!("{} needs a user name or password", node.address);

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use cas_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
-use redis::{Client, Pipeline};
+use redis::Client;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use crate::connection::{Connection, Replies};
+use crate::connection::{Commands, Connection, Replies};
 use crate::failure::Undelivered;
 
 /// Connections lent out at once, for `WAIT` and `WATCH`.
@@ -136,12 +136,12 @@ impl Link<'_> {
     /// `blocks_for` is how long the commands may block by design.
     pub async fn send(
         &mut self,
-        pipeline: &Pipeline,
+        commands: Commands,
         blocks_for: Duration,
     ) -> Result<Replies, Undelivered> {
         let node = self.node;
         self.reusable = false;
-        let replies = self.connection.send(pipeline);
+        let replies = self.connection.send(commands);
         let failure = match timeout(node.patience() + blocks_for, replies).await {
             Ok(Ok(replies)) => {
                 self.reusable = true;

@@ -10,25 +10,21 @@ use super::{Call, Verdict};
 use crate::engine::head::Setback;
 use crate::engine::lane::{Answer, Cargo, Job, Route};
 use crate::engine::{Engine, State};
-use crate::store::{Action, Additions, Check, Commit, Message, Outcome, Step};
+use crate::store::{Action, Check, Commit, Message, Outcome, Step};
 use crate::{ErrorKind, Key, Record, Result};
 
 impl Call<'_> {
     /// Makes this a call whose attempts read and commit by themselves.
     pub fn go_alone(&mut self) {
         self.merges = false;
-        if self.heads.is_empty() {
-            self.heads.push(self.viewer.pin(self.engine, &self.key));
-        }
+        self.pin_key();
     }
 
     /// The stored record under the call's key.
     pub async fn read(&mut self) -> Result<Arc<Record>> {
         loop {
-            let queue = |state: &mut State| {
-                state.ensure_open().map(|()| self.queue_read(state, self.key.clone()))
-            };
-            let record = self.engine.with(queue)?;
+            let record =
+                self.engine.while_open(|state| self.queue_read(state, self.key.clone()))?;
             match timeout_at(self.viewer.deadline, record).await {
                 Ok(Ok(Ok(record))) => return Ok(record),
                 Ok(Ok(Err(error))) => {
@@ -92,8 +88,7 @@ impl Call<'_> {
         self.ensure_time_left()?;
         let mut commit = self.single_step(check, action);
         commit.messages = messages;
-        let Answer { outcome, resends, .. } =
-            self.ask(commit, self.viewer.options.replicas).await?;
+        let Answer { outcome, resends, .. } = self.ask(commit).await?;
         let result = match outcome {
             Ok(Outcome::Committed) => Ok(()),
             Ok(outcome) => Err(Setback::lost(matches!(outcome, Outcome::Held { .. }))),
@@ -105,17 +100,16 @@ impl Call<'_> {
         }
     }
 
-    /// Has the store judge one addition. Anything but [`Outcome::Added`] means that nothing was
-    /// written and that the retry loop should take over.
-    pub async fn add(&mut self, additions: Additions) -> Result<Outcome> {
-        let addition = additions.list[0];
-        let commit = self.single_step(Check::Any, Action::Add(Box::new(additions)));
-        let Answer { outcome, resends, merged } =
-            self.ask(commit, self.viewer.options.replicas).await?;
+    /// Has the store judge one commit that rests on no read. Unless it was committed or added,
+    /// nothing was written, and the retry loop can take over.
+    pub async fn commit_unread(&mut self, check: Check, action: Action) -> Result<Outcome> {
+        let addition =
+            if let Action::Add(all) = &action { all.list.first().copied() } else { None };
+        let Answer { outcome, resends, merged } = self.ask(self.single_step(check, action)).await?;
         let wrote = match outcome {
-            Ok(Outcome::Added { value, .. }) => addition.apply(value).is_some(),
+            Ok(Outcome::Added { value, .. }) => addition.and_then(|own| own.apply(value)).is_some(),
+            Ok(Outcome::Committed) | Err(_) => true,
             Ok(_) => false,
-            Err(_) => true,
         };
         let result = outcome.as_ref().map(drop).map_err(|error| Setback::Failed(error.clone()));
         let _ = self.count(result, wrote, merged, resends);
@@ -127,7 +121,7 @@ impl Call<'_> {
 
     /// For an increment, which promises not to conflict even where the retry loop carries it out.
     pub fn lift_attempt_limit(&mut self) {
-        self.viewer.options.policy.max_attempts = u32::MAX;
+        self.max_attempts = u32::MAX;
     }
 
     fn single_step(&self, check: Check, action: Action) -> Commit {
@@ -140,11 +134,11 @@ impl Call<'_> {
         Commit::new([step], self.viewer.deadline)
     }
 
-    async fn ask(&mut self, commit: Commit, replicas: u32) -> Result<Answer> {
+    async fn ask(&mut self, commit: Commit) -> Result<Answer> {
         let writes = commit.writes();
-        let answer = self.engine.with(|state| {
-            state.ensure_open().map(|()| self.engine.send(state, commit, replicas))
-        })?;
+        let answer = self
+            .engine
+            .while_open(|state| self.engine.send(state, commit, self.viewer.replicas))?;
         match timeout_at(self.viewer.deadline, answer).await {
             Ok(Ok(answer)) => Ok(answer),
             _ => Err(self.unanswered(writes)),

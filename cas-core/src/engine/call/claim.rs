@@ -75,9 +75,9 @@ impl Call<'_> {
     ) -> Result<Result<Outcome>> {
         let waited = self.started.elapsed();
         let claim = self.claim.as_mut().expect("a bid has made a claim");
-        let answer = self.engine.with(|state| {
+        let answer = self.engine.while_open(|state| {
             let commit = claim.commit(state, || Action::Claim { length, waited }, deadline);
-            state.ensure_open().map(|()| self.engine.send(state, commit, 0))
+            self.engine.send(state, commit, 0)
         })?;
         let Ok(Ok(answer)) = timeout_at(deadline, claim.answer.insert(answer)).await else {
             claim.answer.take_if(|answer| answer.is_terminated());
@@ -128,7 +128,7 @@ impl Call<'_> {
         let claim = self.claim.get_or_insert_with(Box::default);
         let room =
             if self.heads.len() > 1 { MAX_CLAIMED.saturating_sub(claim.heads.len()) } else { 0 };
-        let contested = state.ledger.contested(self.viewer.options.replicas).take(room);
+        let contested = state.ledger.contested(self.viewer.replicas).take(room);
         let nearby = contested.filter(|(_, key)| store.slot_of(key) == slot).map(|(head, _)| head);
         for head in nearby.chain(self.heads.iter().copied()).collect::<Vec<_>>() {
             if claim.heads.insert(head) {
@@ -204,7 +204,7 @@ impl Bequest {
         }
         let pending = |&head: &HeadId| self.engine.with(|state| state.ledger.on_pending(head));
         for group in claim.heads.iter().filter_map(pending).collect::<Vec<_>>() {
-            group.wait(until).await;
+            group.wait(&self.engine.alarm, until).await;
         }
     }
 }

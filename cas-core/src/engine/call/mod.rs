@@ -19,11 +19,11 @@ use tracing::Span;
 use super::group::Proposal;
 use super::head::{Freshness, HeadId, Setback};
 use super::ledger::{Joined, Ledger, NotJoined, View, Wait};
-use super::viewer::{Outage, Viewer};
+use super::viewer::{Outage, Patience, Viewer};
 use super::{Engine, Options, State};
 use crate::stats::{Stats, Topic};
 
-use crate::{Error, ErrorKind, Key, Result};
+use crate::{Error, ErrorKind, Key, Result, RetryPolicy};
 use claim::Claim;
 use retry::Losses;
 
@@ -46,6 +46,9 @@ pub(crate) struct Call<'a> {
     /// The key that errors name.
     key: Key,
     viewer: Viewer,
+    policy: &'a RetryPolicy,
+    /// That of the policy, unless it has been lifted.
+    max_attempts: u32,
     started: Instant,
     attempt_started: Instant,
     /// The heads of the latest attempt, pinned and sorted.
@@ -71,14 +74,18 @@ pub(crate) struct Subject<'a> {
 pub(crate) type FirstView = Option<Result<View, Wait>>;
 
 impl<'a> Call<'a> {
-    pub fn begin(engine: &'a Arc<Engine>, options: Options, subject: Subject<'a>) -> Result<Self> {
+    pub fn begin(
+        engine: &'a Arc<Engine>,
+        options: &'a Options,
+        subject: Subject<'a>,
+    ) -> Result<Self> {
         Self::admit(engine, options, subject, |_, _| ()).map(|(call, ())| call)
     }
 
     /// Admits a call that will [`view`](Self::view) its key, and saves that a trip to the ledger.
     pub fn begin_viewing(
         engine: &'a Arc<Engine>,
-        options: Options,
+        options: &'a Options,
         subject: Subject<'a>,
         likely_absent: bool,
     ) -> Result<(Self, FirstView)> {
@@ -96,7 +103,7 @@ impl<'a> Call<'a> {
     #[inline]
     fn admit<R>(
         engine: &'a Arc<Engine>,
-        options: Options,
+        options: &'a Options,
         Subject { operation, topic, key }: Subject<'a>,
         then: impl FnOnce(&mut Self, &mut Ledger) -> R,
     ) -> Result<(Self, R)> {
@@ -112,7 +119,14 @@ impl<'a> Call<'a> {
                 engine,
                 topic,
                 key,
-                viewer: Viewer { call: state.ledger.tick(), deadline, freshness, options },
+                viewer: Viewer {
+                    call: state.ledger.tick(),
+                    deadline,
+                    freshness,
+                    replicas: options.replicas,
+                },
+                policy: &options.policy,
+                max_attempts: options.policy.max_attempts,
                 started,
                 attempt_started: started,
                 heads: SmallVec::new(),
@@ -138,23 +152,29 @@ impl<'a> Call<'a> {
     }
 
     /// The tip of the call's key, for a closure that runs and proposes without yielding.
-    pub async fn view(&mut self, first: FirstView) -> Result<View> {
-        match first {
-            Some(Ok(view)) => Ok(view),
-            told => Box::pin(self.wait_for_view(told.and_then(Result::err))).await,
+    pub async fn view(&mut self, first: &mut FirstView) -> Result<View> {
+        let mut patience = Patience::default();
+        loop {
+            let wait = match first.take().map_or_else(|| self.ask_for_view(), Ok)? {
+                Ok(view) => return Ok(view),
+                Err(wait) => wait,
+            };
+            self.viewer.sit_out(self.engine, &self.key, &wait, &mut patience).await?;
         }
     }
 
-    async fn wait_for_view(&mut self, told: Option<Wait>) -> Result<View> {
+    fn ask_for_view(&mut self) -> Result<Result<View, Wait>> {
+        self.pin_key();
+        let (Viewer { call, freshness, .. }, now) = (self.viewer, Instant::now());
+        self.attempt_started = now;
+        self.engine
+            .while_open(|state| state.ledger.view_and_hold(self.heads[0], call, freshness, now))
+    }
+
+    fn pin_key(&mut self) {
         if self.heads.is_empty() {
             self.heads.push(self.viewer.pin(self.engine, &self.key));
         }
-        let Self { engine, key, viewer, heads, attempt_started: now, .. } = self;
-        let ask = |ledger: &mut Ledger| {
-            *now = Instant::now();
-            ledger.view_and_hold(heads[0], viewer.call, viewer.freshness, *now)
-        };
-        viewer.obtain(engine, key, told, ask).await
     }
 
     /// Moves the call to the heads that a transaction's attempt has pinned and viewed.
@@ -175,17 +195,16 @@ impl<'a> Call<'a> {
 
     /// Merges `proposal` with its neighbours and waits for their commit.
     pub fn propose(&mut self, mut proposal: Proposal) -> impl Future<Output = Result<Verdict>> {
-        let Viewer { call, deadline, options, .. } = self.viewer;
+        let Viewer { call, deadline, replicas, .. } = self.viewer;
         let writes = proposal.writes();
         proposal.isolated = self.losses.isolated;
         self.losses.published = !proposal.messages.is_empty();
         let proposed = self.ensure_time_left().and_then(|now| {
             self.losses.note_run(now - self.attempt_started);
-            self.engine.with(|state| {
-                state.ensure_open()?;
-                let joined = state.ledger.propose(call, proposal, options.replicas, deadline);
+            self.engine.while_open(|state| {
+                let joined = state.ledger.propose(call, proposal, replicas, deadline);
                 self.end_holds(state);
-                Ok((now, joined))
+                (now, joined)
             })
         });
         self.await_verdict(proposed, writes)
@@ -202,7 +221,7 @@ impl<'a> Call<'a> {
             Err(NotJoined::Stale) => return Box::pin(self.retry(Setback::Overtaken)).await,
             Err(NotJoined::Blocked(wait)) => return Box::pin(self.retry_after(wait)).await,
         };
-        let Some(event) = joined.signal.wait_in_crowd(proposed, self.viewer.deadline).await else {
+        let Some(event) = joined.signal.wait(&self.engine.alarm, self.viewer.deadline).await else {
             return Err(self.unanswered(writes));
         };
 

@@ -65,8 +65,8 @@ impl Call<'_> {
                 self.losses.all += 1;
                 self.losses.to_others += 1;
                 self.stats.conflicts += 1;
-                let policy = self.viewer.options.policy;
-                if self.losses.to_others >= policy.max_attempts {
+                let policy = self.policy;
+                if self.losses.to_others >= self.max_attempts {
                     let message = format!("lost to other writers {} times", self.losses.to_others);
                     return Err(Error::at(&self.key, ErrorKind::Conflict, message));
                 }
@@ -87,7 +87,7 @@ impl Call<'_> {
     pub(super) async fn retry_after(&mut self, wait: Wait) -> Result<Verdict> {
         self.end_attempt();
         self.losses.all += 1;
-        self.viewer.wait(&self.key, wait, &self.outage).await?;
+        wait.over(self.engine, self.viewer.deadline).await;
         self.begin_attempt().await
     }
 
@@ -115,7 +115,7 @@ impl Call<'_> {
     /// How badly the call needs a turn, if at all.
     fn urgency(&self) -> Option<Urgency> {
         let Losses { to_others, all, shortest_run, longest_wait, .. } = self.losses;
-        let last_chance = to_others + 1 == self.viewer.options.policy.max_attempts;
+        let last_chance = to_others + 1 == self.max_attempts;
         let waited = self.started.elapsed();
         if all < 2 {
             None
@@ -142,6 +142,7 @@ impl Call<'_> {
     pub(super) async fn await_chance(&self, until: Instant) -> bool {
         let chance =
             self.heads.first().map(|&head| self.engine.with(|state| state.ledger.on_chance(head)));
-        chance.unwrap_or_default().wait(until.min(self.viewer.deadline)).await.is_some()
+        let until = until.min(self.viewer.deadline);
+        chance.unwrap_or_default().wait(&self.engine.alarm, until).await.is_some()
     }
 }

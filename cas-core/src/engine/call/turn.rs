@@ -50,12 +50,12 @@ impl Call<'_> {
 
     /// Takes the turn on the call's key as a lease, before any attempt.
     pub async fn take_lease(&mut self) -> Result<()> {
-        self.wait_for_turn(self.viewer.options.policy.lease, Urgency::NeedsOwn).await
+        self.wait_for_turn(self.policy.lease, Urgency::NeedsOwn).await
     }
 
     /// Runs `work` while renewing the lease. Its time does not count against the deadline.
     pub async fn under_lease<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let lease = self.viewer.options.policy.lease;
+        let lease = self.policy.lease;
         let began = Instant::now();
         let renewals = async {
             // Once another caller has the turn, the version check decides between the two.
@@ -86,7 +86,8 @@ impl Call<'_> {
             match self.heads.first() {
                 Some(&head) if urgency == Urgency::NeedsOwn && self.claim.is_none() => {
                     let call = self.viewer.call;
-                    self.engine.with(|state| state.ledger.join_line(head, call)).wait(until).await;
+                    let called = self.engine.with(|state| state.ledger.join_line(head, call));
+                    called.wait(&self.engine.alarm, until).await;
                     self.engine.with(|state| state.ledger.leave_line(head, call));
                 }
                 _ => {

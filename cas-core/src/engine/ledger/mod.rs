@@ -104,7 +104,7 @@ impl Ledger {
             let tip = self
                 .recent
                 .take(key)
-                .map(|record| Tip::guess(record, Source::Remembered, changed, now));
+                .map(|record| Tip::guess(Arc::new(record), Source::Remembered, changed, now));
             HeadId(self.heads.insert(Head::new(key.clone(), replicas, tip)))
         });
         self.pin_again(id);
@@ -176,7 +176,7 @@ impl Ledger {
         self.index.remove(&name);
         self.contested.remove(&id);
         if let Some(tip) = tip.filter(|tip| tip.source == Source::Written) {
-            self.recent.insert(name.0, tip.record);
+            self.recent.insert(name.0, &tip.record);
         }
         if self.heads.is_empty() && self.heads.capacity() > IDLE_CAPACITY {
             self.heads.shrink_to_fit();

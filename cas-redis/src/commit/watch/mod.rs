@@ -18,7 +18,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::receipt::{Receipt, Stamp, lifetime, new_stamp};
 use super::{Batch, not_applied, overdue, pause, replicated, unknown};
-use crate::connection::{Replies, Reply};
+use crate::connection::{Commands, Replies, Reply};
 use crate::failure::{Rejection, Undelivered, garbled};
 use crate::read::record_from;
 use crate::topology::{Link, Node};
@@ -75,7 +75,7 @@ impl Batch<'_> {
             let (before, after) = (new_stamp(), new_stamp());
             let this = Try { commit, receipt: &receipt, before, after, is_first };
             // Without a reply the receipt is retired, as a command that writes it may be on its way.
-            let replies = link.send(&this.watch(), Duration::ZERO).await.map_err(unreached)?;
+            let replies = link.send(this.watch(), Duration::ZERO).await.map_err(unreached)?;
             let ending = match self.watched(&node, commit, &replies) {
                 Ok(watched) => self.exec(&node, &mut link, &this, watched).await,
                 Err(error) => Ending::Known(Err(error)),
@@ -141,8 +141,9 @@ impl Batch<'_> {
         }
         this.note(&mut pipeline, &this.after).cmd("EXEC");
         let exec = pipeline.len() - 1;
-        let blocks_for = self.await_replicas(&mut pipeline);
-        let Ok(replies) = link.send(&pipeline, blocks_for).await else {
+        let mut commands = Commands::from(&pipeline);
+        let blocks_for = self.await_replicas(&mut commands);
+        let Ok(replies) = link.send(commands, blocks_for).await else {
             return Ending::InDoubt(outcome);
         };
         let shortfall = self.shortfall(&replies);
@@ -189,9 +190,10 @@ impl Batch<'_> {
         pipeline.cmd("GETEX").arg(&receipt.key).arg("PX").arg(lifetime(commit.deadline()));
         // `GETEX` writes nothing if the receipt is gone, and `WAIT` needs a write before it.
         this.note(&mut pipeline, b"").arg("NX");
-        let blocks_for = self.await_replicas(&mut pipeline);
+        let mut commands = Commands::from(&pipeline);
+        let blocks_for = self.await_replicas(&mut commands);
         let node = self.topology.node(receipt.slot);
-        let replies = async { node.private().await?.send(&pipeline, blocks_for).await };
+        let replies = async { node.private().await?.send(commands, blocks_for).await };
         let replies = replies.await.map_err(|undelivered| undelivered.error)?;
         let shortfall = self.shortfall(&replies);
         if let Some(rejection) = Rejection::of(replies.first()) {
@@ -209,7 +211,7 @@ impl Batch<'_> {
 
 impl Try<'_> {
     /// Watches what the commit depends on, then reads the time, the turns and the keys.
-    fn watch(&self) -> Pipeline {
+    fn watch(&self) -> Commands {
         let Self { commit, receipt, .. } = self;
         let steps = steps_to_read(commit);
         let mut pipeline = redis::pipe();
@@ -230,7 +232,7 @@ impl Try<'_> {
         for message in commit.messages() {
             pipeline.cmd("XLEN").arg(message.stream.as_str());
         }
-        pipeline
+        Commands::from(&pipeline)
     }
 
     fn note<'p>(&self, pipeline: &'p mut Pipeline, stamp: &[u8]) -> &'p mut Pipeline {

@@ -1,0 +1,70 @@
+//! A pipeline, written straight into the bytes that are sent.
+
+use bytes::Bytes;
+use redis::{Cmd, Pipeline};
+
+use super::Reply;
+use super::resp::Decoder;
+
+/// What `redis::Pipeline` would pack, without its two allocations for each command.
+pub(crate) struct Commands {
+    pub(super) bytes: Vec<u8>,
+    pub(super) count: usize,
+}
+
+impl Commands {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), count: 0 }
+    }
+
+    /// One command without arguments.
+    pub fn bare(name: &str) -> Self {
+        Self::from(&*Pipeline::new().cmd(name))
+    }
+
+    /// Begins a command. The caller adds exactly `arguments` more.
+    #[inline]
+    pub fn begin(&mut self, name: &str, arguments: usize) -> &mut Self {
+        self.count += 1;
+        self.announce(b'*', 1 + arguments);
+        self.text(name)
+    }
+
+    #[inline]
+    pub fn text(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
+        self.announce(b'$', text.as_ref().len());
+        self.bytes.extend_from_slice(text.as_ref());
+        self.bytes.extend(*b"\r\n");
+        self
+    }
+
+    pub fn number(&mut self, number: impl itoa::Integer) -> &mut Self {
+        self.text(itoa::Buffer::new().format(number))
+    }
+
+    #[inline]
+    fn announce(&mut self, kind: u8, length: usize) {
+        self.bytes.push(kind);
+        itoa::Buffer::new().format(length).bytes().for_each(|digit| self.bytes.push(digit));
+        self.bytes.extend(*b"\r\n");
+    }
+
+    /// For a connection of redis-rs, which takes no bytes. A command is spelt like a list in a reply.
+    pub(super) fn into_pipeline(self) -> Pipeline {
+        let commands = Decoder::default().decode(&mut Bytes::from(self.bytes).into(), self.count);
+        let commands = commands.ok().flatten().expect("every command has its arguments");
+        let mut pipeline = Pipeline::with_capacity(self.count);
+        for words in commands.iter().filter_map(Reply::list) {
+            pipeline.add_command(Cmd::new());
+            words.filter_map(Reply::text).for_each(|word| _ = pipeline.arg(word));
+        }
+        pipeline
+    }
+}
+
+/// For the commands that are too few for their cost to matter.
+impl From<&Pipeline> for Commands {
+    fn from(pipeline: &Pipeline) -> Self {
+        Self { bytes: pipeline.get_packed_pipeline(), count: pipeline.len() }
+    }
+}
