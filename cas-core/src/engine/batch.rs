@@ -18,7 +18,7 @@ use crate::{Key, Record, Result};
 
 /// Small batches let client and server work at the same time. A long queue gets larger ones, which
 /// matter where round trips are slow, up to a size that does not keep the server from other clients.
-const FULL_AT_KEYS: RangeInclusive<usize> = 48..=512;
+const FULL_AT_KEYS: RangeInclusive<usize> = 64..=512;
 const FULL_AT_BYTES: usize = 1 << 20;
 /// Jobs on one key travel as one, so a batch takes this many times more jobs than keys.
 const JOBS_PER_KEY: usize = 2;

@@ -3,7 +3,7 @@
 use std::iter;
 use std::sync::Arc;
 
-use tokio::runtime::Handle;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::batch::{Commits, Reads, Replies};
 use super::head::Tick;
@@ -41,13 +41,15 @@ impl Flight {
         let flight = Self { engine, lane, began: 0, stage: Stage::Boarding, landed: false };
         // A call that is dropped outside any runtime leaves its last work to the next call.
         if let Ok(runtime) = Handle::try_current() {
-            runtime.spawn(flight.run());
+            // With one thread a new task runs after those that are ready. With more it runs first.
+            let is_early = runtime.runtime_flavor() != RuntimeFlavor::CurrentThread;
+            runtime.spawn(flight.run(is_early));
         }
     }
 
-    async fn run(mut self) {
+    async fn run(mut self, is_early: bool) {
         let engine = Arc::clone(&self.engine);
-        if !engine.with(|state| self.board_if_complete(state)) {
+        if !engine.with(|state| self.board_if_complete(state, is_early)) {
             // Lets the callers that are ready to run come aboard. No timer is involved.
             tokio::task::yield_now().await;
             engine.with(|state| self.board(state));
@@ -65,8 +67,9 @@ impl Flight {
     }
 
     /// Boards at once if there is enough to do, or no other call could add to it.
-    fn board_if_complete(&mut self, state: &mut State) -> bool {
-        let complete = state.waiting_calls <= 1
+    fn board_if_complete(&mut self, state: &mut State, is_early: bool) -> bool {
+        let complete = !is_early
+            || state.waiting_calls <= 1
             || state.lanes.has_work_for(self.lane, ENOUGH_CALLS, &state.ledger);
         if complete {
             self.board(state);

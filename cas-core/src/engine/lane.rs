@@ -13,7 +13,7 @@ use crate::store::{Commit, Outcome, Store};
 use crate::{Key, Record, Result};
 
 /// With a few batches under way, client and server work at the same time.
-const MAX_FLIGHTS: usize = 3;
+const MAX_FLIGHTS: usize = 4;
 /// An empty queue with room for more than this gives its memory back.
 const IDLE_CAPACITY: usize = 1024;
 

@@ -15,9 +15,9 @@ use super::alarm::{Alarm, Sleeper};
 use super::head::Event;
 
 /// A crowd this large is woken by a task, which lets the commit behind theirs leave first.
-const RELAYED_FROM: usize = 6;
+const RELAYED_FROM: usize = 12;
 /// A crowd this large takes about a round trip to run, and is woken in halves.
-const HALVED_FROM: usize = 128;
+const HALVED_FROM: usize = 96;
 
 /// Tells any number of waiting calls one thing, once.
 #[derive(Clone, Default)]
@@ -165,8 +165,6 @@ impl Relay {
         yield_now().await;
         if self.0.len() >= HALVED_FROM {
             self.0.drain(..self.0.len() / 2).for_each(Waker::wake);
-            // The first half needs one pass of the scheduler to run, and its commit another to leave.
-            yield_now().await;
             yield_now().await;
         }
     }

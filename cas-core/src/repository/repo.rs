@@ -11,7 +11,7 @@ use super::shorthand::{existed, written};
 use super::{Inspection, Locking, Repository};
 use crate::change::Condition;
 use crate::codec;
-use crate::engine::{Call, FirstView, Subject};
+use crate::engine::{Call, Subject};
 use crate::plan::{Planner, entity_in};
 use crate::stats::Topic;
 use crate::store::{Action, Check, Outcome};
@@ -85,14 +85,9 @@ impl<T: Versioned> Repo<T> {
         Call::begin(&self.store.engine, &self.store.options, self.subject(operation, key)?)
     }
 
-    fn begin_viewing(
-        &self,
-        operation: &'static str,
-        key: Key,
-        likely_absent: bool,
-    ) -> Result<(Call<'_>, FirstView)> {
-        let subject = self.subject(operation, key)?;
-        Call::begin_viewing(&self.store.engine, &self.store.options, subject, likely_absent)
+    #[inline]
+    fn call<'a>(&'a self, subject: Subject<'a>) -> Call<'a> {
+        Call::new(&self.store.engine, &self.store.options, subject)
     }
 
     pub(super) fn planner<'a>(&'a self, key: &'a Key, record: &'a Record) -> Planner<'a> {
@@ -118,7 +113,8 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         id: &T::Id<'_>,
         decide: &mut (dyn FnMut(Option<T>) -> Change<T> + Send),
     ) -> Result<Option<Stored<T>>> {
-        let (mut call, mut view) = self.begin_viewing("apply", self.key(id)?, false)?;
+        let mut call = self.call(self.subject("apply", self.key(id)?)?);
+        let mut view = call.admit_viewing(false)?;
         self.merged(&mut call, &mut view, |planner, memo| {
             planner.decide_sharing(memo, &mut *decide)
         })
@@ -127,8 +123,8 @@ impl<T: Versioned> Repository<T> for Repo<T> {
 
     /// Skips the read: most keys that are created are absent, and the commit checks that this one is.
     async fn create(&self, value: T) -> Result<Stored<T>> {
-        let (mut call, mut view) =
-            self.begin_viewing("create", self.key(value.id().borrow())?, true)?;
+        let mut call = self.call(self.subject("create", self.key(value.id().borrow())?)?);
+        let mut view = call.admit_viewing(true)?;
         let change = Change::write(value).when(Condition::Absent);
         written(self.merged(&mut call, &mut view, |planner, _| planner.overwrite(&change)).await?)
     }
@@ -166,7 +162,8 @@ impl<T: Versioned> Repository<T> for Repo<T> {
     }
 
     async fn apply_blind(&self, id: &T::Id<'_>, change: Change<T>) -> Result<Option<Stored<T>>> {
-        let (mut call, mut view) = self.begin_viewing("apply_blind", self.key(id)?, false)?;
+        let mut call = self.call(self.subject("apply_blind", self.key(id)?)?);
+        let mut view = call.admit_viewing(false)?;
         self.merged(&mut call, &mut view, |planner, _| planner.blindly(change.clone())).await
     }
 

@@ -14,13 +14,16 @@ use redis::{Pipeline, RedisConnectionInfo, RedisResult};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::AbortHandle;
+use tokio::task::{AbortHandle, yield_now};
 
 use super::resp::Decoder;
 use super::{Commands, Replies, Reply};
 
 /// The size of the read buffer, unless the replies to one pipeline need more.
 const BUFFER_SIZE: usize = 64 << 10;
+
+/// A pipeline of this many bytes speaks for enough callers to fill another write.
+const LARGE: usize = 1536;
 
 #[derive(Clone)]
 pub(crate) struct Plain(Arc<Driver>);
@@ -34,6 +37,7 @@ struct Driver {
 /// The replies that one pipeline is owed.
 struct Awaited {
     count: usize,
+    is_large: bool,
     sender: oneshot::Sender<io::Result<Replies>>,
 }
 
@@ -102,8 +106,9 @@ impl Plain {
     pub async fn send(&self, Commands { bytes, count }: Commands) -> io::Result<Replies> {
         let (sender, replies) = oneshot::channel();
 
+        let awaited = Awaited { count, is_large: bytes.len() >= LARGE, sender };
         // If the task has ended, this drops the sender.
-        let _ = self.0.requests.send((bytes, Awaited { count, sender }));
+        let _ = self.0.requests.send((bytes, awaited));
         replies.await.unwrap_or_else(|_| Err(closed()))
     }
 }
@@ -136,20 +141,35 @@ async fn write(
 async fn read(mut input: impl AsyncRead + Unpin, unanswered: &Unanswered) -> io::Result<()> {
     let (mut buffer, mut decoder) = (BytesMut::with_capacity(BUFFER_SIZE), Decoder::default());
     while input.read_buf(&mut buffer).await? > 0 {
-        let mut unanswered = unanswered.lock();
-        while let Some(Awaited { count, .. }) = unanswered.front()
-            && let Some(replies) = decoder.decode(&mut buffer, *count)?
-        {
+        while let Some((awaited, replies)) = next_answer(unanswered, &mut decoder, &mut buffer)? {
             // A caller that has gone away needs no answer.
-            let _ = unanswered.pop_front().map(|awaited| awaited.sender.send(Ok(replies)));
+            let _ = awaited.sender.send(Ok(replies));
+            // Answered together, pipelines would come back together, and client and server would take
+            // turns. This way the server gets the first one's sequel while the client does the next.
+            if awaited.is_large && !buffer.is_empty() {
+                yield_now().await;
+            }
         }
         // A parting word, say. Left in the buffer, it would pass for the reply to the next command.
-        if unanswered.is_empty() && !buffer.is_empty() {
+        if !buffer.is_empty() && unanswered.lock().is_empty() {
             return Err(io::Error::other("the server spoke unasked"));
         }
         buffer.reserve(BUFFER_SIZE / 4);
     }
     Err(closed())
+}
+
+/// The oldest pipeline and its replies, if `buffer` has them all.
+fn next_answer(
+    unanswered: &Unanswered,
+    decoder: &mut Decoder,
+    buffer: &mut BytesMut,
+) -> io::Result<Option<(Awaited, Replies)>> {
+    let mut unanswered = unanswered.lock();
+    let Some(oldest) = unanswered.front() else { return Ok(None) };
+    Ok(decoder
+        .decode(buffer, oldest.count)?
+        .and_then(|replies| Some((unanswered.pop_front()?, replies))))
 }
 
 fn closed() -> io::Error {

@@ -17,8 +17,8 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use super::group::Proposal;
-use super::head::{Freshness, HeadId, Setback};
-use super::ledger::{Joined, Ledger, NotJoined, View, Wait};
+use super::head::{Freshness, HeadId, Setback, Tick};
+use super::ledger::{Joined, NotJoined, View, Wait};
 use super::viewer::{Outage, Patience, Viewer};
 use super::{Engine, Options, State};
 use crate::stats::{Stats, Topic};
@@ -29,6 +29,9 @@ use retry::Losses;
 
 /// A key that never falls idle is read again this often, to see edits that left the version alone.
 const REREAD_AFTER: Duration = Duration::from_millis(100);
+
+/// In place of a call's tick. The ledger's begin at 1.
+const NOT_ADMITTED: Tick = 0;
 
 /// What follows an attempt that did not fail for good.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,72 +77,69 @@ pub(crate) struct Subject<'a> {
 pub(crate) type FirstView = Option<Result<View, Wait>>;
 
 impl<'a> Call<'a> {
+    /// A call that is yet to be admitted. That is a step of its own, so that a call is never moved.
+    #[inline]
+    pub fn new(
+        engine: &'a Arc<Engine>,
+        options: &'a Options,
+        Subject { operation, topic, key }: Subject<'a>,
+    ) -> Self {
+        let started = Instant::now();
+        let read_since = started.checked_sub(REREAD_AFTER).unwrap_or(started);
+        let viewer = Viewer {
+            call: NOT_ADMITTED,
+            deadline: started + options.policy.deadline,
+            freshness: Freshness { read_since, heard_since: read_since },
+            replicas: options.replicas,
+        };
+        Self {
+            span: tracing::debug_span!("cas", operation, key = key.as_str()),
+            engine,
+            topic,
+            key,
+            viewer,
+            policy: &options.policy,
+            max_attempts: options.policy.max_attempts,
+            started,
+            attempt_started: started,
+            heads: SmallVec::new(),
+            merges: true,
+            claim: None,
+            losses: Losses::default(),
+            outage: Outage::default(),
+            stats: Stats::default(),
+        }
+    }
+
     pub fn begin(
         engine: &'a Arc<Engine>,
         options: &'a Options,
         subject: Subject<'a>,
     ) -> Result<Self> {
-        Self::admit(engine, options, subject, |_, _| ()).map(|(call, ())| call)
+        let mut call = Self::new(engine, options, subject);
+        engine.with(|state| call.admit(state))?;
+        Ok(call)
     }
 
     /// Admits a call that will [`view`](Self::view) its key, and saves that a trip to the ledger.
-    pub fn begin_viewing(
-        engine: &'a Arc<Engine>,
-        options: &'a Options,
-        subject: Subject<'a>,
-        likely_absent: bool,
-    ) -> Result<(Self, FirstView)> {
-        Self::admit(engine, options, subject, |call, ledger| {
-            let (Viewer { call: tick, freshness, .. }, now) = (call.viewer, call.started);
-            let head = ledger.pin(&call.key, options.replicas, now);
-            call.heads.push(head);
+    pub fn admit_viewing(&mut self, likely_absent: bool) -> Result<FirstView> {
+        self.engine.with(|state| {
+            self.admit(state)?;
+            let (Viewer { call, freshness, replicas, .. }, now) = (self.viewer, self.started);
+            let head = state.ledger.pin(&self.key, replicas, now);
+            self.heads.push(head);
             if likely_absent {
-                ledger.guess_absent(head, now);
+                state.ledger.guess_absent(head, now);
             }
-            Some(ledger.view_and_hold(head, tick, freshness, now))
+            Ok(Some(state.ledger.view_and_hold(head, call, freshness, now)))
         })
     }
 
     #[inline]
-    fn admit<R>(
-        engine: &'a Arc<Engine>,
-        options: &'a Options,
-        Subject { operation, topic, key }: Subject<'a>,
-        then: impl FnOnce(&mut Self, &mut Ledger) -> R,
-    ) -> Result<(Self, R)> {
-        // A refused call drops it outside the lock, since that runs the subscriber.
-        let mut span = tracing::debug_span!("cas", operation, key = key.as_str());
-        let started = Instant::now();
-        let read_since = started.checked_sub(REREAD_AFTER).unwrap_or(started);
-        let freshness = Freshness { read_since, heard_since: read_since };
-        let deadline = started + options.policy.deadline;
-        engine.with(|state| {
-            state.admit_call(engine.settings.max_waiting_calls)?;
-            let mut call = Self {
-                engine,
-                topic,
-                key,
-                viewer: Viewer {
-                    call: state.ledger.tick(),
-                    deadline,
-                    freshness,
-                    replicas: options.replicas,
-                },
-                policy: &options.policy,
-                max_attempts: options.policy.max_attempts,
-                started,
-                attempt_started: started,
-                heads: SmallVec::new(),
-                merges: true,
-                claim: None,
-                losses: Losses::default(),
-                outage: Outage::default(),
-                stats: Stats::default(),
-                span: std::mem::replace(&mut span, Span::none()),
-            };
-            let output = then(&mut call, &mut state.ledger);
-            Ok((call, output))
-        })
+    fn admit(&mut self, state: &mut State) -> Result<()> {
+        state.admit_call(self.engine.settings.max_waiting_calls)?;
+        self.viewer.call = state.ledger.tick();
+        Ok(())
     }
 
     #[inline]
@@ -285,6 +285,9 @@ impl<'a> Call<'a> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
+        if self.viewer.call == NOT_ADMITTED {
+            return;
+        }
         if self.claim.is_some() {
             self.bequeath_claim();
         }
