@@ -168,7 +168,7 @@ impl<V> Fields<V> {
     fn get(&self, name: &[u8]) -> Option<&V> {
         // Among a few fields a scan is quicker, since it rules most out by their length.
         let index = match self.0.len() {
-            ..=16 => self.0.iter().position(|(held, _)| held[..] == *name),
+            ..=16 => self.0.iter().position(|(held, _)| order(held, name).is_eq()),
             _ => self.position(name).ok(),
         };
         Some(&self.0[index?].1)
@@ -197,8 +197,9 @@ fn copy((name, value): (&[u8], &[u8])) -> (Bytes, Bytes) {
     (Bytes::from_slice(name), Bytes::from_slice(value))
 }
 
-/// Shorter names first, so that most comparisons never read the bytes.
+/// Shorter names first, so that most comparisons never read the bytes. The rest read too few to be
+/// worth a call to `memcmp`.
 #[inline]
 fn order(left: &[u8], right: &[u8]) -> Ordering {
-    left.len().cmp(&right.len()).then_with(|| left.cmp(right))
+    left.len().cmp(&right.len()).then_with(|| left.iter().cmp(right))
 }

@@ -14,13 +14,12 @@ use crate::connection::{Commands, List, Reply};
 use crate::failure::Rejection;
 use crate::read::record_from;
 
-const SOURCE: &str = concat!(
-    include_str!("lua/protocol.lua"),
-    include_str!("lua/turns.lua"),
-    include_str!("lua/steps.lua"),
-    include_str!("lua/main.lua")
-);
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
+static SOURCE: LazyLock<String> = LazyLock::new(|| {
+    concat!(include_str!("lua/protocol.lua"), include_str!("lua/main.lua"))
+        .replace("-- @include steps.lua", include_str!("lua/steps.lua"))
+        .replace("-- @include turns.lua", include_str!("lua/turns.lua"))
+});
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(&SOURCE));
 
 const CONFLICT: i64 = 1;
 const HELD: i64 = 2;
@@ -53,7 +52,7 @@ pub(super) fn call<'c>(
         }
     }
     let (command, script) =
-        if with_source { ("EVAL", SOURCE) } else { ("EVALSHA", SCRIPT.get_hash()) };
+        if with_source { ("EVAL", SOURCE.as_str()) } else { ("EVALSHA", SCRIPT.get_hash()) };
     let (keys, arguments) = (steps + 2, 4);
     commands.begin(command, 2 + keys + arguments).text(script).number(keys);
     for key in commits.flat_map(script_keys) {

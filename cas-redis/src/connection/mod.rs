@@ -4,6 +4,8 @@ mod commands;
 mod plain;
 mod replies;
 mod resp;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 

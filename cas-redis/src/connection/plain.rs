@@ -61,7 +61,7 @@ impl Plain {
         Ok(Self::drive(input, output))
     }
 
-    fn drive(
+    pub(super) fn drive(
         input: impl AsyncRead + Unpin + Send + 'static,
         output: impl AsyncWrite + Unpin + Send + 'static,
     ) -> Self {

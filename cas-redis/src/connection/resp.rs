@@ -10,6 +10,9 @@ use super::replies::{Replies, Token};
 /// No status, error or number is longer.
 const MAX_LINE: usize = 64 << 10;
 
+/// A buffer that has had to hold more than this is not used again, so that its memory is freed.
+pub(super) const MAX_KEPT: usize = 8 << 20;
+
 /// Goes on where it left off as bytes arrive, so a long reply is not looked at again and again.
 #[derive(Default)]
 pub(super) struct Decoder {
@@ -33,7 +36,11 @@ impl Decoder {
             self.at = next;
         }
         let Self { tokens, at, .. } = mem::take(self);
-        Ok(Some(Replies { bytes: buffer.split_to(at).freeze(), tokens, count }))
+        let bytes = buffer.split_to(at).freeze();
+        if bytes.len() > MAX_KEPT {
+            *buffer = BytesMut::from(&buffer[..]);
+        }
+        Ok(Some(Replies { bytes, tokens, count }))
     }
 }
 

@@ -51,7 +51,8 @@ pub async fn a_refusal_does_not_rest_on_an_uncommitted_change(scene: &Scene) -> 
 
 pub async fn no_answer_rests_on_an_uncommitted_delete(scene: &Scene) -> Result<()> {
     let (accounts, version) = (&scene.ours.accounts, scene.seed(1).await?.version);
-    let delete = scene.ours.stall(accounts.delete_if(&ID, &version)).await;
+    let mut delete = |_| Change::delete().if_version(version);
+    let delete = scene.ours.stall(accounts.apply(&ID, &mut delete)).await;
     let (no_op, get) = (begin(scene.ours.deposit(0)), begin(accounts.get(&ID)));
     let latest = scene.theirs.deposit(1).await?;
     let (delete, (no_op, get)) = join(delete.resume(), join(no_op, get)).await;

@@ -66,7 +66,10 @@ while first <= step_count do
     end
   else
     for _ = 1, options and options.more or 0 do last, to = last + 1, items[to + 1] end
-    run = run or step_runner(items, turns)
+    if not run then
+      -- @include steps.lua
+      run = step_runner(items, turns)
+    end
     wrote, code, a, b, c = run(first, last, at)
   end
   if code then

@@ -1,7 +1,7 @@
 -- Applies independent commits, each all or nothing, and notes their outcomes in a receipt.
 --
--- The script is this file, turns.lua, steps.lua and main.lua, in that order. The two in the middle
--- each define one function, which builds the rest only when a request needs it.
+-- The script is this file and main.lua. steps.lua and turns.lua stand where `@include` names them,
+-- so that only a request that needs their functions pays for making them.
 --
 -- KEYS     the key of each step, then the receipt, then the slot's turns
 -- ARGV[1]  the stamp that the receipt must begin with, or '' if it is not known

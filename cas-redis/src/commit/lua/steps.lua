@@ -105,7 +105,10 @@ local function step_runner(items, turns)
     local options = items[start + 2] or NONE
     local about_turns = options.claim or options.release
     if about_turns or next(turns) then
-      keep_turns = keep_turns or turn_keeper(items, turns)
+      if not keep_turns then
+        -- @include turns.lua
+        keep_turns = turn_keeper(items, turns)
+      end
       local code, a = keep_turns(first, last, start)
       if code or about_turns then return code, a end
     end

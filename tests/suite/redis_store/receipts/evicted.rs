@@ -17,9 +17,9 @@ fn assert_unknown(result: Result<()>) {
     fails(result, ErrorKind::OutcomeUnknown, &["account:", "receipt"]);
 }
 
-/// An increment on the server knows neither the version that it replaces nor the one that it writes.
+/// A `delete`, and an increment on the server, know no version that they replace or write.
 fn is_blind(mode: Mode, write: Write) -> bool {
-    (mode, write) == (Mode::Script, Write::Increment)
+    write == Write::Delete || (mode, write) == (Mode::Script, Write::Increment)
 }
 
 async fn its_own_version_proves_that_a_commit_was_applied(mode: Mode) {
@@ -28,7 +28,7 @@ async fn its_own_version_proves_that_a_commit_was_applied(mode: Mode) {
         let evict = async |_: &Trap| case.evict_receipts().await;
         let (result, ()) = case.suffer(Fault::DropReply(Then::Cut), evict).await;
         // A delete leaves no version, and anyone could have done it.
-        if write == Write::Delete || is_blind(mode, write) {
+        if write == Write::ReadAndDelete || is_blind(mode, write) {
             assert_unknown(result);
         } else {
             result.unwrap();

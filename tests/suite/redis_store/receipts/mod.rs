@@ -17,16 +17,18 @@ enum Write {
     Update,
     Create,
     Delete,
+    ReadAndDelete,
     Transaction,
     Publish,
     Increment,
 }
 
 impl Write {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Update,
         Self::Create,
         Self::Delete,
+        Self::ReadAndDelete,
         Self::Transaction,
         Self::Publish,
         Self::Increment,
@@ -38,6 +40,13 @@ impl Write {
             Self::Update => _ = credit(store, 1).await?,
             Self::Create => _ = accounts.create(Account::empty(1)).await?,
             Self::Delete => assert!(accounts.delete(&1).await?, "it found nothing to delete"),
+            Self::ReadAndDelete => {
+                let mut delete = |old: Option<Account>| {
+                    assert!(old.is_some(), "it found nothing to delete");
+                    Change::delete()
+                };
+                accounts.apply(&1, &mut delete).await?;
+            }
             Self::Transaction => credit_all(store, &[1, 2]).await?,
             Self::Publish => {
                 let mut publish = |old: Option<Account>| {
@@ -54,7 +63,7 @@ impl Write {
     fn sequel(self) -> Self {
         match self {
             Self::Create => Self::Delete,
-            Self::Delete => Self::Create,
+            Self::Delete | Self::ReadAndDelete => Self::Create,
             _ => Self::Update,
         }
     }
@@ -108,7 +117,7 @@ impl Case {
         for write in history {
             first = match write {
                 Write::Create => Some(0),
-                Write::Delete => None,
+                Write::Delete | Write::ReadAndDelete => None,
                 _ => first.map(|balance| balance + 1),
             };
         }
