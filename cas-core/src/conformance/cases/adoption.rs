@@ -127,5 +127,6 @@ pub async fn a_write_that_moves_only_the_counter_is_not_lost(scene: &Scene) -> R
 
     classic_write(scene, 20, "4").await;
     assert_fails(shared.compare_and_swap(&saved.version, created.value).await, Conflict);
+    assert_fails(shared.delete_if(&1, &saved.version).await, Conflict);
     Ok(())
 }
