@@ -90,6 +90,10 @@ impl Rejection {
         }
     }
 
+    pub fn says(&self, words: &str) -> bool {
+        self.text.contains(words)
+    }
+
     /// The error of a call on `key` that is known to have written nothing.
     pub fn at(&self, key: &Key) -> Error {
         let (kind, message) = self.describe();
@@ -146,8 +150,7 @@ pub(crate) fn cannot_connect(place: &str, error: &RedisError) -> Error {
     use redis::ErrorKind::{AuthenticationFailed, InvalidClientConfig};
     let rejection = Rejection::parse(&format!("{} {error}", error.code().unwrap_or_default()));
     if error.kind() == AuthenticationFailed || rejection.reason == Reason::Credentials {
-        let message = format!("{place} refused the user name or password");
-        return Error::new(ErrorKind::Configuration, message);
+        return wrong_credentials(place);
     }
     let lasting = error.kind() == InvalidClientConfig
         || error.code().is_some() && rejection.describe().0 != ErrorKind::Unavailable;
@@ -156,6 +159,10 @@ pub(crate) fn cannot_connect(place: &str, error: &RedisError) -> Error {
         kind,
         format!("cannot connect to {place}: {}", without_arguments(&error.to_string())),
     )
+}
+
+pub(crate) fn wrong_credentials(place: &str) -> Error {
+    Error::new(ErrorKind::Configuration, format!("{place} refused the user name or password"))
 }
 
 /// The error for a reply that no Redis server would give.

@@ -35,7 +35,8 @@ pub(crate) async fn time_to_live(topology: &Arc<Topology>, key: &Key) -> Result<
     ask_each(topology, "PTTL", slice::from_ref(key), read).await.remove(0)
 }
 
-/// Runs `command` on each key of one shard, in one pipeline, and has `read` take each answer.
+/// Runs `command` on each key, in one pipeline, and has `read` take each answer. Keys are batched by
+/// shard, and one that has since gone to another is `Unavailable` for this once.
 async fn ask_each<T>(
     topology: &Arc<Topology>,
     command: &str,

@@ -31,8 +31,11 @@ struct Setting {
 impl Alarm {
     /// When `sleeper` will be roused. It will not if the alarm depends on another runtime, which
     /// nobody may be driving.
-    pub fn watch(self: &Arc<Self>, sleeper: Weak<dyn Sleeper>) -> Option<Instant> {
-        let runtime = Handle::current();
+    pub fn watch(
+        self: &Arc<Self>,
+        runtime: &Handle,
+        sleeper: Weak<dyn Sleeper>,
+    ) -> Option<Instant> {
         let mut setting = self.0.lock();
         let Some(Setting { at, runtime: owner, sleepers }) = &mut *setting else {
             let at = Instant::now() + RINGS_AFTER;
@@ -65,5 +68,23 @@ impl Drop for Bell {
         let setting = self.0.0.lock().take();
         let sleepers = setting.into_iter().flat_map(|setting| setting.sleepers);
         sleepers.filter_map(|sleeper| sleeper.upgrade()).for_each(|sleeper| sleeper.rouse());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Sleeper for () {
+        fn rouse(&self) {}
+    }
+
+    #[tokio::test]
+    async fn sleepers_that_have_gone_are_forgotten() {
+        let alarm = Arc::<Alarm>::default();
+        for _ in 0..10_000 {
+            alarm.watch(&Handle::current(), Arc::downgrade(&Arc::new(())) as _);
+        }
+        assert!(alarm.0.lock().as_ref().unwrap().sleepers.len() < 10);
     }
 }

@@ -21,7 +21,6 @@ mod viewer;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -37,7 +36,6 @@ pub(crate) use head::HeadId;
 use lane::Lanes;
 use ledger::Ledger;
 pub(crate) use ledger::View;
-
 pub(crate) use viewer::Viewer;
 
 /// What can differ between two calls on one store.

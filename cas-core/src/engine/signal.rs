@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 use slab::Slab;
-use tokio::runtime::Handle;
+use tokio::runtime::{self, Handle};
 use tokio::task::yield_now;
 use tokio::time::{Instant, Sleep, sleep_until};
 
@@ -26,9 +26,17 @@ pub(super) struct Signal(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     event: OnceLock<Event>,
-    /// When the store's alarm rings for this signal, if it does.
-    alarm: OnceLock<Option<Instant>>,
+    home: OnceLock<Home>,
     listeners: Mutex<Listeners>,
+}
+
+/// The runtime of a signal's first listener. Nobody may be driving it, so listeners on any other
+/// depend on none of its tasks.
+#[derive(Clone, Copy)]
+struct Home {
+    runtime: runtime::Id,
+    /// When the store's alarm rings for the signal, if it does.
+    alarm: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -37,6 +45,8 @@ struct Listeners {
     first: Option<Waker>,
     others: Slab<Waker>,
     alarm_has_rung: bool,
+    /// Whether any has listened from another runtime than the first did.
+    mixed: bool,
 }
 
 /// Where among the listeners a waker is.
@@ -56,11 +66,16 @@ impl Signal {
     pub fn give(&self, event: Event) {
         let given = self.0.event.set(event);
         debug_assert!(given.is_ok());
-        let Listeners { first, mut others, .. } = mem::take(&mut *self.0.listeners.lock());
+        let Listeners { first, mut others, mixed, .. } = mem::take(&mut *self.0.listeners.lock());
+        let is_home = |here: &Handle| self.0.home.get().is_some_and(|it| it.runtime == here.id());
         let wakers = first.into_iter().chain(others.drain());
-        match (wakers.size_hint().0 >= RELAYED_FROM).then(Handle::try_current) {
-            Some(Ok(runtime)) => drop(runtime.spawn(Relay(wakers.collect()).run())),
-            _ => wakers.for_each(Waker::wake),
+        if wakers.size_hint().0 >= RELAYED_FROM
+            && !mixed
+            && let Some(runtime) = Handle::try_current().ok().filter(is_home)
+        {
+            runtime.spawn(Relay(wakers.collect()).run());
+        } else {
+            wakers.for_each(Waker::wake);
         }
     }
 
@@ -127,7 +142,11 @@ impl<'a> Future for Waiting<'a> {
         if let Some(event) = shared.event.get() {
             return Poll::Ready(Some(event));
         }
-        let alarm = *shared.alarm.get_or_init(|| self.alarm.watch(Arc::downgrade(shared) as _));
+        let here = Handle::current();
+        let home = shared.home.get_or_init(|| Home {
+            runtime: here.id(),
+            alarm: self.alarm.watch(&here, Arc::downgrade(shared) as _),
+        });
         let mut listeners = shared.listeners.lock();
         // It may have been given, and the listeners taken, while this waited for the lock.
         if let Some(event) = shared.event.get() {
@@ -135,7 +154,10 @@ impl<'a> Future for Waiting<'a> {
         }
         let _earlier = self.seat.and_then(|seat| listeners.leave(seat));
         self.seat = Some(listeners.sit(context.waker().clone()));
-        let rings_in_time = alarm.is_some_and(|at| at <= until) && !listeners.alarm_has_rung;
+        listeners.mixed |= home.runtime != here.id();
+        let rings_in_time = home.alarm.is_some_and(|at| at <= until)
+            && !listeners.mixed
+            && !listeners.alarm_has_rung;
         drop(listeners);
         if rings_in_time {
             return Poll::Pending;
@@ -255,9 +277,33 @@ mod tests {
 
     #[test]
     fn a_deadline_holds_while_the_runtime_that_set_the_alarm_is_not_driven() {
-        let (idle, alarm) = (runtime(), Arc::default());
-        set_alarm(&idle, &Signal::default(), &alarm);
+        let (idle, signal, alarm) = (runtime(), Signal::default(), Arc::default());
+        set_alarm(&idle, &signal, &alarm);
+        assert_eq!(seconds_waited(&signal, &alarm), 10);
         assert_eq!(seconds_waited(&Signal::default(), &alarm), 10);
+    }
+
+    #[test]
+    fn a_crowd_is_woken_though_the_runtime_that_told_it_is_driven_no_further() {
+        for teller_listens_first in [false, true] {
+            let (teller, signal, alarm) = (runtime(), Signal::default(), Arc::default());
+            if teller_listens_first {
+                set_alarm(&teller, &signal, &alarm);
+            }
+            let (listeners, mut crowd) = (runtime(), JoinSet::new());
+            for _ in 0..2 * RELAYED_FROM {
+                let (signal, alarm) = (signal.clone(), Arc::clone(&alarm));
+                let listen = async move {
+                    let start = Instant::now();
+                    signal.wait(&alarm, start + Duration::from_secs(10)).await;
+                    start.elapsed()
+                };
+                crowd.spawn_on(listen, listeners.handle());
+            }
+            listeners.block_on(yield_now());
+            teller.block_on(async { signal.give(Ok(()).into()) });
+            assert_eq!(listeners.block_on(crowd.join_all()), [Duration::ZERO; 2 * RELAYED_FROM]);
+        }
     }
 
     #[test]

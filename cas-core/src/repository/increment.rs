@@ -53,7 +53,6 @@ impl<T: Versioned> Repo<T> {
             schema: T::SCHEMA.number,
             initial,
             ttl: self.expiry.resolve::<T>(key, false)?,
-
             list: vec![increment.addition],
         }))
     }

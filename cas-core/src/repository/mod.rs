@@ -14,11 +14,13 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
 use crate::change::Condition;
-use crate::{Change, Error, Expiry, Increment, Integer, Result, Stored, Version, Versioned};
+use crate::{
+    Change, Error, ErrorKind, Expiry, Increment, Integer, Result, Stored, Version, Versioned,
+};
 pub use attempts::Locking;
 pub use inspection::Inspection;
 pub use repo::Repo;
-use shorthand::{each, existed, modify_present, overwrite, update_present_async, written};
+use shorthand::{each, modify_present, overwrite, update_present_async, written};
 
 /// The entities of one type in one store.
 ///
@@ -100,7 +102,7 @@ pub trait Repository<T: Versioned>: Send + Sync {
     fn scan(&self) -> BoxStream<'static, Result<Stored<T>>>;
 
     /// Stores a new entity at version number 1, or fails with
-    /// [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
+    /// [`AlreadyExists`](ErrorKind::AlreadyExists).
     async fn create(&self, value: T) -> Result<Stored<T>> {
         let change = Change::write(value.clone()).when(Condition::Absent);
         written(overwrite(self, value.id().borrow(), change).await?)
@@ -114,7 +116,7 @@ pub trait Repository<T: Versioned>: Send + Sync {
     }
 
     /// Stores `value` if the entity is still at `version`, or fails with
-    /// [`Conflict`](crate::ErrorKind::Conflict).
+    /// [`Conflict`](ErrorKind::Conflict).
     async fn compare_and_swap(&self, version: &Version, value: T) -> Result<Stored<T>> {
         let mut decide = |_| Change::write(value.clone()).if_version(*version);
         written(self.apply(value.id().borrow(), &mut decide).await?)
@@ -122,24 +124,27 @@ pub trait Repository<T: Versioned>: Send + Sync {
 
     /// Deletes the entity, and says whether it existed.
     async fn delete(&self, id: &T::Id<'_>) -> Result<bool> {
-        existed(overwrite(self, id, Change::delete().when(Condition::Present)).await)
+        match overwrite(self, id, Change::delete().when(Condition::Present)).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            deleted => deleted.map(|_| true),
+        }
     }
 
     /// Deletes the entity if it is still at `version`, or fails with
-    /// [`Conflict`](crate::ErrorKind::Conflict).
+    /// [`Conflict`](ErrorKind::Conflict).
     async fn delete_if(&self, id: &T::Id<'_>, version: &Version) -> Result<()> {
         overwrite(self, id, Change::delete().if_version(*version)).await.map(drop)
     }
 
     /// Changes when the entity expires, and nothing else, or fails with
-    /// [`NotFound`](crate::ErrorKind::NotFound). [`inspect`](Self::inspect) reads the time that is left.
+    /// [`NotFound`](ErrorKind::NotFound). [`inspect`](Self::inspect) reads the time that is left.
     async fn set_expiry(&self, id: &T::Id<'_>, expiry: Expiry) -> Result<Stored<T>> {
         let mut decide = |_| Change::keep().expire(expiry).when(Condition::Present);
         written(self.apply(id, &mut decide).await?)
     }
 
     /// Replaces the entity with what `update` makes of it, or fails with
-    /// [`NotFound`](crate::ErrorKind::NotFound).
+    /// [`NotFound`](ErrorKind::NotFound).
     fn update_with(
         &self,
         id: &T::Id<'_>,
@@ -255,7 +260,7 @@ pub trait Repository<T: Versioned>: Send + Sync {
     /// It takes the entity's turn first, as a [lease](crate::RetryPolicy::lease) that is renewed while
     /// the closure runs, and other writers wait. The closure's own time does not count against the
     /// deadline. If the entity changes all the same, say because this process stalled for longer
-    /// than the lease, the call fails with [`Conflict`](crate::ErrorKind::Conflict) and writes nothing.
+    /// than the lease, the call fails with [`Conflict`](ErrorKind::Conflict) and writes nothing.
     fn update_locked<E: From<Error> + Send, F: Future<Output = Result<T, E>> + Send>(
         &self,
         id: &T::Id<'_>,
@@ -278,7 +283,7 @@ pub trait Repository<T: Versioned>: Send + Sync {
     /// or commits with `WATCH`.
     ///
     /// It moves the version, so it is safe beside every other kind of update. A result outside the
-    /// bounds, or outside the field's type, is refused with [`OutOfBounds`](crate::ErrorKind::OutOfBounds).
+    /// bounds, or outside the field's type, is refused with [`OutOfBounds`](ErrorKind::OutOfBounds).
     ///
     /// ```
     /// # use cas_core::{ErrorKind, MemoryStore, Repository, Versioned};

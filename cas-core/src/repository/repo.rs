@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
-use super::shorthand::{existed, written};
+use super::shorthand::written;
 use super::{Inspection, Locking, Repository};
 use crate::change::Condition;
 use crate::codec;
@@ -15,7 +15,6 @@ use crate::engine::{Call, Subject};
 use crate::plan::{Planner, entity_in};
 use crate::stats::Topic;
 use crate::store::{Action, Check, Outcome};
-
 use crate::{
     Change, Error, Expiry, Increment, Key, Record, Result, RetryPolicy, Stats, StoreHandle, Stored,
     Version, Versioned,
@@ -93,11 +92,6 @@ impl<T: Versioned> Repo<T> {
     pub(super) fn planner<'a>(&'a self, key: &'a Key, record: &'a Record) -> Planner<'a> {
         Planner { engine: &self.store.engine, key, record, expiry: self.expiry }
     }
-
-    async fn delete_after_reading(&self, call: &mut Call<'_>, condition: Condition) -> Result<()> {
-        let plan = |planner: Planner<'_>, _| planner.blindly(Change::delete().when(condition));
-        self.merged(call, &mut None, plan).await.map(drop)
-    }
 }
 
 #[async_trait]
@@ -129,17 +123,8 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         written(self.merged(&mut call, &mut view, |planner, _| planner.overwrite(&change)).await?)
     }
 
-    /// Skips the read, since nothing that is stored bears on it.
-    async fn delete(&self, id: &T::Id<'_>) -> Result<bool> {
-        let mut call = self.begin("delete", self.key(id)?)?;
-        match call.commit_unread(Check::Present, Action::Delete).await? {
-            Outcome::Committed => Ok(true),
-            Outcome::Conflict(_) => Ok(false),
-            _ => existed(Box::pin(self.delete_after_reading(&mut call, Condition::Present)).await),
-        }
-    }
-
-    /// Skips the read, unless it takes more than `_version` to tell the entity's version.
+    /// Skips the read, unless it takes more than `_version` to tell the entity's version. A plain
+    /// `delete` cannot: with no version to check, a late copy could remove a newer entity.
     async fn delete_if(&self, id: &T::Id<'_>, version: &Version) -> Result<()> {
         let mut call = self.begin("delete_if", self.key(id)?)?;
         if T::SCHEMA.counter.is_none()
@@ -148,7 +133,8 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         {
             return Ok(());
         }
-        Box::pin(self.delete_after_reading(&mut call, Condition::At(*version))).await
+        let plan = |planner: Planner<'_>, _| planner.blindly(Change::delete().if_version(*version));
+        Box::pin(self.merged(&mut call, &mut None, plan)).await.map(drop)
     }
 
     async fn apply_async<'f>(

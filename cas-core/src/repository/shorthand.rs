@@ -17,14 +17,6 @@ pub(crate) fn written<T>(entity: Option<Stored<T>>) -> Result<Stored<T>> {
     entity.ok_or_else(|| Error::new(ErrorKind::NotFound, "the repository left no entity"))
 }
 
-/// Whether a delete that needs the entity to be present found it.
-pub(super) fn existed<T>(deleted: Result<T>) -> Result<bool> {
-    match deleted {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        deleted => deleted.map(|_| true),
-    }
-}
-
 fn not_found<T>() -> Change<T> {
     Change::keep().when(Condition::Present)
 }

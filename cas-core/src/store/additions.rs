@@ -17,7 +17,6 @@ pub struct Additions {
     pub initial: Option<(Patch, Ttl)>,
     /// When a record that exists already expires.
     pub ttl: Ttl,
-
     /// The additions.
     pub list: Vec<Addition>,
 }

@@ -100,8 +100,6 @@ pub enum Check {
     Any,
     /// No record.
     Absent,
-    /// Any record.
-    Present,
     /// A record at this version.
     Version(Version),
     /// A record at this version whose counter field, which other clients raise, is unchanged.
@@ -135,7 +133,6 @@ impl Check {
         match self {
             Self::Any => true,
             Self::Absent => record.is_absent(),
-            Self::Present => !record.is_absent(),
             Self::Version(version) => record.version() == Some(*version),
             Self::Counted { version, field, count } => {
                 record.version() == Some(*version) && record.get(field) == Some(count)

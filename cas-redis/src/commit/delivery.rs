@@ -8,7 +8,6 @@ use std::mem;
 use cas_core::store::{Commit, Outcome};
 use cas_core::{Error, Result};
 use futures_util::future::join_all;
-
 use tokio::time::Instant;
 
 use super::receipt::{Receipt, Stamp, new_stamp};
@@ -84,7 +83,8 @@ impl Batch<'_> {
     /// Sends every open request once, in one pipeline.
     async fn round(&self, progress: &mut Progress) {
         let requests = mem::take(&mut progress.open);
-        // They began on one shard. If some have moved since, their node is asked in a later round.
+        // They were batched by shard. One that has since gone to another is refused, and if it is in
+        // doubt, its own node is chosen in a later round.
         let Some(any) = fastrand::choice(&requests) else { return };
         let node = self.topology.node(any.receipt.slot);
         match self.send(&node, &requests).await {
@@ -116,7 +116,6 @@ impl Batch<'_> {
             let Request { receipt, stamp, deadline, with_source, .. } = request;
             let commits = self.commits_of(request);
             script::call(&mut commands, receipt, stamp, *deadline, commits.clone(), *with_source);
-
             commits.filter(|_| request.in_doubt).for_each(Commit::count_resend);
         }
         let blocks_for = self.await_replicas(&mut commands);

@@ -16,7 +16,6 @@ use std::time::Duration;
 
 use cas_core::store::{Commit, Outcome};
 use cas_core::{Error, ErrorKind, Result};
-
 use tokio::time::{Instant, sleep_until};
 
 use crate::connection::{Commands, Replies, Reply};

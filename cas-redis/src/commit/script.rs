@@ -122,8 +122,8 @@ fn pack_step(packer: &mut Packer, step: &Step, more: usize) {
 fn pack_check(options: &mut Options<'_>, check: &Check) {
     match check {
         Check::Any | Check::Version(_) => {}
-        Check::Absent | Check::Present => {
-            options.add("exists").boolean(matches!(check, Check::Present));
+        Check::Absent => {
+            options.add("absent").boolean(true);
         }
         Check::Counted { field, count, .. } => {
             options.add("same").array(2).text(field).text(count);
@@ -190,7 +190,6 @@ fn item_count(additions: &Additions) -> usize {
 /// Rounding to doubles is harmless: it changes only numbers far beyond those that the script adds.
 fn pack_additions(packer: &mut Packer, additions: &Additions) {
     let (lowest, highest) = additions.range;
-
     packer.text(additions.field).float(lowest as f64).float(highest as f64);
     match additions.schema {
         1 => packer.boolean(false),
@@ -219,7 +218,7 @@ pub(super) enum Answer {
 
 pub(super) fn answer<'c>(reply: Reply<'_>, commits: impl Iterator<Item = &'c Commit>) -> Answer {
     let answer = match reply {
-        Reply::Integer(_) => {
+        Reply::Integer(0) => {
             Some(Answer::Judged(commits.map(|_| Ok(Outcome::Committed)).collect()))
         }
         Reply::List(parts) => outcomes(parts, commits).map(Answer::Judged),

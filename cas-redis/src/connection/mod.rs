@@ -1,6 +1,7 @@
 //! One connection, on which the pipelines of many tasks are answered in order.
 
 mod commands;
+mod login;
 mod plain;
 mod replies;
 mod resp;
@@ -21,7 +22,7 @@ pub(crate) use replies::{List, Replies, Reply};
 /// It never reconnects, resends or times out. Dropping the last clone closes it.
 #[derive(Clone)]
 pub(crate) enum Connection {
-    /// Ours, because redis-rs takes half as long to parse a hash as all the rest of an update takes.
+    /// Ours, because with the parser of redis-rs an update takes half as much time again.
     Plain(Plain),
     /// That of redis-rs, which alone can see the certificates in a client.
     Tls(MultiplexedConnection),
@@ -44,7 +45,7 @@ impl Connection {
             }
         };
         let plain = plain.map_err(|error| failed(error.into()))?;
-        plain.log_in(info.redis_settings()).await.map_err(failed)?;
+        login::log_in(&plain, info).await?;
         Ok(Self::Plain(plain))
     }
 

@@ -6,18 +6,18 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::BytesMut;
-use futures_util::future::select;
+use futures_util::future::{select, select_ok};
 use parking_lot::Mutex;
 use redis::io::tcp::TcpSettings;
 use redis::io::tcp::socket2::SockRef;
-use redis::{Pipeline, RedisConnectionInfo, RedisResult};
+
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, yield_now};
 
 use super::resp::Decoder;
-use super::{Commands, Replies, Reply};
+use super::{Commands, Replies};
 
 /// The size of the read buffer, unless the replies to one pipeline need more.
 const BUFFER_SIZE: usize = 64 << 10;
@@ -46,11 +46,20 @@ type Unanswered = Mutex<VecDeque<Awaited>>;
 
 impl Plain {
     pub async fn tcp(host: &str, port: u16, settings: &TcpSettings) -> io::Result<Self> {
-        let socket = TcpStream::connect((host, port)).await?;
+        // All addresses at once, or one that swallows packets would use up the timeout every time.
+        let addresses = lookup_host((host, port)).await?;
+        let tries: Vec<_> =
+            addresses.map(|address| Box::pin(TcpStream::connect(address))).collect();
+        if tries.is_empty() {
+            return Err(io::Error::other("the host has no address"));
+        }
+        let (socket, _) = select_ok(tries).await?;
         socket.set_nodelay(true)?;
         if let Some(keepalive) = settings.keepalive() {
             SockRef::from(&socket).set_tcp_keepalive(keepalive)?;
         }
+        #[cfg(target_os = "linux")]
+        SockRef::from(&socket).set_tcp_user_timeout(settings.user_timeout())?;
         let (input, output) = socket.into_split();
         Ok(Self::drive(input, output))
     }
@@ -79,33 +88,8 @@ impl Plain {
         Self(Arc::new(Driver { requests, task: task.abort_handle() }))
     }
 
-    pub async fn log_in(&self, settings: &RedisConnectionInfo) -> RedisResult<()> {
-        if let Some(password) = settings.password() {
-            let mut auth = Pipeline::new();
-            auth.cmd("AUTH").arg(settings.username()).arg(password);
-            self.demand("log in", &auth).await?;
-        }
-        if settings.db() != 0 {
-            let mut select = Pipeline::new();
-            self.demand("switch database", select.cmd("SELECT").arg(settings.db())).await?;
-        }
-        Ok(())
-    }
-
-    /// Runs a command that must not be refused.
-    async fn demand(&self, purpose: &str, command: &Pipeline) -> RedisResult<()> {
-        match self.send(command.into()).await?.first() {
-            Reply::Error(text) => {
-                let detail = format!("refused to {purpose}: {}", String::from_utf8_lossy(text));
-                Err(redis::make_extension_error("ERR".to_owned(), Some(detail)))
-            }
-            _ => Ok(()),
-        }
-    }
-
     pub async fn send(&self, Commands { bytes, count }: Commands) -> io::Result<Replies> {
         let (sender, replies) = oneshot::channel();
-
         let awaited = Awaited { count, is_large: bytes.len() >= LARGE, sender };
         // If the task has ended, this drops the sender.
         let _ = self.0.requests.send((bytes, awaited));
@@ -150,7 +134,7 @@ async fn read(mut input: impl AsyncRead + Unpin, unanswered: &Unanswered) -> io:
                 yield_now().await;
             }
         }
-        // A parting word, say. Left in the buffer, it would pass for the reply to the next command.
+        // A parting word, say. It must not be kept until it can pass for a reply.
         if !buffer.is_empty() && unanswered.lock().is_empty() {
             return Err(io::Error::other("the server spoke unasked"));
         }

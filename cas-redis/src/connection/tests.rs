@@ -1,9 +1,10 @@
 use bytes::BytesMut;
 use futures_util::FutureExt;
 use futures_util::future::join3;
-use redis::{Pipeline, Value};
+use redis::{IntoConnectionInfo, Pipeline, Value};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
+use super::login::log_in;
 use super::plain::Plain;
 use super::resp::{Decoder, MAX_KEPT};
 use super::{Commands, List, Replies, Reply};
@@ -182,4 +183,44 @@ async fn dropping_a_connection_closes_it_even_in_the_middle_of_a_write() {
     server.read_u8().await.unwrap();
     drop(plain);
     assert!(server.read_to_end(&mut Vec::new()).await.unwrap() < 1000);
+}
+
+/// Logs in to a server that expects each command of `script` in turn and gives the reply beside it.
+async fn logged_in(url: &str, script: &[(&str, &str)]) -> Result<(), String> {
+    let ((plain, mut server), info) = (connected(), url.into_connection_info().unwrap());
+    let serve = async move {
+        for (command, reply) in script {
+            let expected =
+                redis::Cmd::new().arg(Vec::from_iter(command.split(' '))).get_packed_command();
+            let mut received = vec![0; expected.len()];
+            server.read_exact(&mut received).await.unwrap();
+            assert_eq!(received, expected);
+            server.write_all(format!("{reply}\r\n").as_bytes()).await.unwrap();
+        }
+    };
+    tokio::join!(log_in(&plain, &info), serve).0.map_err(|error| error.message().to_owned())
+}
+
+#[tokio::test]
+async fn a_proxy_that_knows_no_user_names_and_denies_ping_is_logged_in_to() {
+    let script = [
+        ("AUTH default secret", "-ERR wrong number of arguments for 'auth' command"),
+        ("AUTH secret", "+OK"),
+        ("PING", "-NOPERM"),
+        ("PING", "-NOPERM"),
+    ];
+    assert_eq!(logged_in("redis://default:secret@proxy", &script).await, Ok(()));
+}
+
+#[tokio::test]
+async fn a_refused_password_is_not_repeated() {
+    let refused = logged_in("redis://:secret@proxy", &[("AUTH secret", "-ERR not 'secret'")]).await;
+    assert_eq!(refused.unwrap_err(), "proxy:6379 refused the user name or password");
+}
+
+#[tokio::test]
+async fn a_parting_word_fails_the_login_and_is_passed_on() {
+    let refused =
+        logged_in("redis://full", &[("PING", "-ERR max number of clients reached")]).await;
+    assert!(refused.unwrap_err().ends_with("max number of clients reached"));
 }

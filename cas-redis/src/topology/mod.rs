@@ -229,9 +229,15 @@ impl Drop for Refresh {
 async fn is_in_cluster(node: &Node) -> Result<bool> {
     let hello = async { node.shared().await?.send(Commands::bare("HELLO"), Duration::ZERO).await };
     let hello = hello.await.map_err(|undelivered| undelivered.error)?;
-    if Rejection::of(hello.first()).is_some_and(|refusal| refusal.reason == Reason::Credentials) {
-        let message = format!("{} needs a user name or password", node.address);
-        return Err(Error::new(ErrorKind::Configuration, message));
+    match Rejection::of(hello.first()) {
+        Some(refusal) if refusal.reason == Reason::Credentials => {
+            let message = format!("{} needs a user name or password", node.address);
+            return Err(Error::new(ErrorKind::Configuration, message));
+        }
+        Some(refusal) if refusal.reason == Reason::Busy => {
+            return Err(Error::new(ErrorKind::Unavailable, refusal.describe().1));
+        }
+        _ => {}
     }
     let facts = hello.first().list().into_iter().flatten().map(Reply::str);
     let mode = facts.skip_while(|&fact| fact != Some("mode")).nth(1).flatten();

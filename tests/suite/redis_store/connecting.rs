@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cas_core::{ErrorKind, Repository};
 use cas_redis::{Builder, RedisStore};
-use cas_tests::{Server, Setup};
+use cas_tests::{Fault, Server, Setup, Then};
 
 use super::rig::*;
 
@@ -114,6 +114,24 @@ async fn an_unreachable_server_is_named() {
     server.kill();
     let builder = Mode::Script.builder(&server.url());
     cannot_connect(builder, ErrorKind::Unavailable, &[&address, "refused"]).await;
+}
+
+#[tokio::test]
+async fn a_server_with_too_many_clients_is_not_connected_to() {
+    let server = Server::start().await;
+    let mut last = server.connection().await;
+    redis::cmd("CONFIG").arg(("SET", "maxclients", 1)).exec_async(&mut last).await.unwrap();
+    let builder = Mode::Script.builder(&server.url());
+    cannot_connect(builder, ErrorKind::Unavailable, &[&server.address().to_string()]).await;
+}
+
+#[tokio::test]
+async fn a_connection_that_never_worked_leaves_no_commit_in_doubt() {
+    let Rig { proxy, store, .. } = &Rig::start(Mode::Script).await;
+    let _trap = proxy.always(|_| Some(Fault::DropRequest(Then::Cut)));
+    store.health_check().await.unwrap_err();
+    let created = hasty(store).repository().create(Account::empty(3)).await;
+    assert!(!created.unwrap_err().may_have_written());
 }
 
 #[tokio::test]

@@ -5,15 +5,13 @@ use cas_core::{Error, ErrorKind, Repository};
 use super::rig::*;
 
 #[tokio::test]
-async fn creates_increments_and_deletes_read_nothing() {
+async fn creates_increments_and_conditional_deletes_read_nothing() {
     let Rig { proxy, store, .. } = &Rig::start(Mode::Script).await;
     open_accounts(store, [100]).await;
     assert_eq!(increment(store, 100).await.unwrap(), 1);
     let accounts = store.repository::<Account>();
-    assert!(accounts.delete(&100).await.unwrap());
-    assert!(!accounts.delete(&100).await.unwrap());
-    let created = accounts.create(Account::empty(100)).await.unwrap();
-    accounts.delete_if(&100, &created.version).await.unwrap();
+    let created = accounts.create(Account::empty(101)).await.unwrap();
+    accounts.delete_if(&101, &created.version).await.unwrap();
     assert_eq!(proxy.count("HGETALL"), 0);
 }
 

@@ -103,6 +103,7 @@ impl Call<'_> {
     /// Has the store judge one commit that rests on no read. Unless it was committed or added,
     /// nothing was written, and the retry loop can take over.
     pub async fn commit_unread(&mut self, check: Check, action: Action) -> Result<Outcome> {
+        self.ensure_time_left()?;
         let addition =
             if let Action::Add(all) = &action { all.list.first().copied() } else { None };
         let Answer { outcome, resends, merged } = self.ask(self.single_step(check, action)).await?;

@@ -22,7 +22,6 @@ use super::ledger::{Joined, NotJoined, View, Wait};
 use super::viewer::{Outage, Patience, Viewer};
 use super::{Engine, Options, State};
 use crate::stats::{Stats, Topic};
-
 use crate::{Error, ErrorKind, Key, Result, RetryPolicy};
 use claim::Claim;
 use retry::Losses;

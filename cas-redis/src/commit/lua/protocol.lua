@@ -15,7 +15,7 @@
 --          at + 3   and on: field, value, ... to set
 --
 -- Options  more     how many of the following steps belong to the same commit
---          exists   whether the key must exist or must not
+--          absent   the key must not exist
 --          same     {field, value, ...} must be stored; with `count`, there are no other fields
 --          remove   fields to remove; with `replace`, every field that the step does not set
 --          ttl      milliseconds, or -1 for no expiry

@@ -19,7 +19,7 @@ local function step_runner(items, turns)
   local function holds(key, version, options)
     if version and call('HGET', key, '_version') ~= version then return false end
     if not options then return true end
-    if options.exists ~= nil and (call('HLEN', key) > 0) ~= options.exists then return false end
+    if options.absent and call('HLEN', key) ~= 0 then return false end
     if options.count and call('HLEN', key) ~= options.count then return false end
     local same = options.same or NONE
     for i = 1, #same, 2 do

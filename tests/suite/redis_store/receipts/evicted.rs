@@ -17,9 +17,9 @@ fn assert_unknown(result: Result<()>) {
     fails(result, ErrorKind::OutcomeUnknown, &["account:", "receipt"]);
 }
 
-/// A `delete`, and an increment on the server, know no version that they replace or write.
+/// An increment on the server knows neither the version that it replaces nor the one that it writes.
 fn is_blind(mode: Mode, write: Write) -> bool {
-    write == Write::Delete || (mode, write) == (Mode::Script, Write::Increment)
+    (mode, write) == (Mode::Script, Write::Increment)
 }
 
 async fn its_own_version_proves_that_a_commit_was_applied(mode: Mode) {
@@ -28,7 +28,7 @@ async fn its_own_version_proves_that_a_commit_was_applied(mode: Mode) {
         let evict = async |_: &Trap| case.evict_receipts().await;
         let (result, ()) = case.suffer(Fault::DropReply(Then::Cut), evict).await;
         // A delete leaves no version, and anyone could have done it.
-        if write == Write::ReadAndDelete || is_blind(mode, write) {
+        if write == Write::Delete || is_blind(mode, write) {
             assert_unknown(result);
         } else {
             result.unwrap();

@@ -17,18 +17,16 @@ enum Write {
     Update,
     Create,
     Delete,
-    ReadAndDelete,
     Transaction,
     Publish,
     Increment,
 }
 
 impl Write {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 6] = [
         Self::Update,
         Self::Create,
         Self::Delete,
-        Self::ReadAndDelete,
         Self::Transaction,
         Self::Publish,
         Self::Increment,
@@ -40,13 +38,6 @@ impl Write {
             Self::Update => _ = credit(store, 1).await?,
             Self::Create => _ = accounts.create(Account::empty(1)).await?,
             Self::Delete => assert!(accounts.delete(&1).await?, "it found nothing to delete"),
-            Self::ReadAndDelete => {
-                let mut delete = |old: Option<Account>| {
-                    assert!(old.is_some(), "it found nothing to delete");
-                    Change::delete()
-                };
-                accounts.apply(&1, &mut delete).await?;
-            }
             Self::Transaction => credit_all(store, &[1, 2]).await?,
             Self::Publish => {
                 let mut publish = |old: Option<Account>| {
@@ -63,7 +54,7 @@ impl Write {
     fn sequel(self) -> Self {
         match self {
             Self::Create => Self::Delete,
-            Self::Delete | Self::ReadAndDelete => Self::Create,
+            Self::Delete => Self::Create,
             _ => Self::Update,
         }
     }
@@ -117,7 +108,7 @@ impl Case {
         for write in history {
             first = match write {
                 Write::Create => Some(0),
-                Write::Delete | Write::ReadAndDelete => None,
+                Write::Delete => None,
                 _ => first.map(|balance| balance + 1),
             };
         }

@@ -11,6 +11,7 @@ in_both_modes!(
     a_lost_reply_is_still_a_success_after_another_write,
     a_lost_request_is_applied_once,
     a_late_request_changes_nothing,
+    a_delete_that_outlives_its_call_spares_a_newer_entity,
     a_conflict_whose_reply_is_lost_is_still_a_conflict,
     a_refused_resend_does_not_settle_a_commit_in_doubt,
     a_commit_in_doubt_at_its_deadline_is_an_unknown_outcome,
@@ -132,6 +133,20 @@ async fn a_commit_in_doubt_at_its_deadline_is_an_unknown_outcome(mode: Mode) {
     fails(result, ErrorKind::OutcomeUnknown, &["account:1", "may have been written"]);
     assert_eq!(store.stats().unknown_outcomes, 1);
     assert!(matches!(balance(rival, 1).await, Some(0 | 1)));
+}
+
+async fn a_delete_that_outlives_its_call_spares_a_newer_entity(mode: Mode) {
+    let Rig { proxy, store, rival, .. } = &Rig::start(mode).await;
+    let trap = proxy.once_then_freeze(commits_account_1, Fault::Hold(Then::Silence));
+    // On a busy machine the deadline can pass before the commit is sent.
+    while hasty(store).repository::<Account>().delete(&1).await.unwrap_err().kind()
+        == ErrorKind::Timeout
+    {}
+    let mut straggler = trap.held().await;
+    Write::Delete.run(rival).await.unwrap();
+    Write::Create.run(rival).await.unwrap();
+    straggler.deliver().await.unwrap();
+    assert_eq!(balance(rival, 1).await, Some(0));
 }
 
 async fn sums_are_exact_while_replies_are_lost(mode: Mode) {
