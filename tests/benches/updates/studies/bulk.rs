@@ -1,13 +1,14 @@
 //! The bulk methods and `scan`, against hand-written pipelines on the same kind of hash.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use cas_core::{Repo, Repository};
+use cas_core::Repository;
 use cas_redis::RedisStore;
 use futures_util::TryStreamExt;
 
-use super::{Lines, line};
+use super::{Lines, line, median};
 use crate::account::Account;
 use crate::library::{Hash, Layout};
 use crate::measure::Trial;
@@ -28,35 +29,41 @@ enum Step {
 
 pub(super) async fn compare(trial: &Trial<'_>, rounds: usize) -> Result<Lines> {
     let repo = RedisStore::connect(&trial.site.url).await?.repository::<Hash>();
+    let shared: Arc<dyn Repository<Hash>> = Arc::new(repo.clone());
     let plain = Plain::connect(trial).await?;
     let accounts = |balance| {
         (0..ENTITIES).map(move |id| Account { balance, ..Account::new(id, trial.workload) })
     };
-    let mut times = STEPS.map(|_| [Vec::new(), Vec::new()]);
+    let mut times = STEPS.map(|_| [Vec::new(), Vec::new(), Vec::new()]);
     for _ in 0..rounds {
-        for is_library in [true, false] {
-            for (place, step) in STEPS.into_iter().enumerate() {
-                let accounts: Vec<Account> = accounts(place as i64).collect();
+        for way in 0..3 {
+            for (step, times) in STEPS.into_iter().zip(&mut times) {
+                let accounts: Vec<Account> = accounts(step as i64).collect();
                 let started = Instant::now();
-                let done = match is_library {
-                    true => by_library(&repo, step, accounts).await?,
-                    false => by_hand(&plain, step, accounts).await?,
+                let done = match way {
+                    0 => by_library(&repo, step, accounts).await?,
+                    1 => by_library(&shared, step, accounts).await?,
+                    _ => by_hand(&plain, step, accounts).await?,
                 };
-                times[place][usize::from(!is_library)].push(started.elapsed());
+                times[way].push(started.elapsed());
                 ensure!(done as u64 == ENTITIES, "{step:?} dealt with {done} entities");
             }
         }
     }
-    let mut lines = vec![line(["100,000 entities", "cas", "Pipeline", "Time vs pipeline"])];
+    let mut lines = vec![line([
+        "100,000 entities",
+        "cas",
+        "As a trait object",
+        "Pipeline",
+        "Time vs pipeline",
+    ])];
     for (step, times) in STEPS.into_iter().zip(times) {
-        let [ours, theirs] = times.map(|mut times: Vec<Duration>| {
-            times.sort();
-            times[times.len() / 2]
-        });
+        let [ours, shared, theirs] = times.map(median);
         let ratio = format!("{:.2}x", ours.div_duration_f64(theirs));
         lines.push(vec![
             format!("{step:?}"),
             format!("{ours:.0?}"),
+            format!("{shared:.0?}"),
             format!("{theirs:.0?}"),
             ratio,
         ]);
@@ -64,7 +71,11 @@ pub(super) async fn compare(trial: &Trial<'_>, rounds: usize) -> Result<Lines> {
     Ok(lines)
 }
 
-async fn by_library(repo: &Repo<Hash>, step: Step, accounts: Vec<Account>) -> Result<usize> {
+async fn by_library(
+    repo: &impl Repository<Hash>,
+    step: Step,
+    accounts: Vec<Account>,
+) -> Result<usize> {
     fn count<T>(results: Vec<cas_core::Result<T>>, done: impl Fn(T) -> bool) -> Result<usize> {
         results.into_iter().map(|result| Ok(usize::from(done(result?)))).sum()
     }

@@ -15,7 +15,8 @@ use crate::library::{Hash, Layout};
 use crate::measure::Trial;
 
 const ENTITIES: u64 = 1_000_000;
-const WAITING: u64 = 50_000;
+const FEW_WAITING: u64 = 5_000;
+const MANY_WAITING: u64 = 50_000;
 
 /// Resident memory shows growth only past what the process has held before, so the order matters,
 /// and this study is best run by itself.
@@ -39,16 +40,20 @@ pub(super) async fn measure(trial: &Trial<'_>) -> Result<Lines> {
         let repo = repo.clone();
         async move { repo.modify(&id, |account| *account.balance() += 1).await.map(drop) }
     };
-    let calls: JoinSet<_> = (0..WAITING).map(update).collect();
-    tokio::time::sleep(Duration::from_millis(500)).await;
-    let per_call = resident()?.saturating_sub(before) / WAITING;
+    let (mut calls, mut per_call) = (JoinSet::new(), Vec::new());
+    for waiting in [FEW_WAITING, MANY_WAITING] {
+        calls.extend((calls.len() as u64..waiting).map(update));
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        per_call.push(format!("{} B", resident()?.saturating_sub(before) / waiting));
+    }
     server.resume();
     calls.join_all().await.into_iter().collect::<Result<(), _>>()?;
 
     Ok(vec![
         line(["Measure", "Result"]),
         line(["Server memory for each entity", &format!("{per_entity} B")]),
-        line(["Client memory for each waiting call, with its task", &format!("{per_call} B")]),
+        line(["Client memory for each of 5,000 waiting calls, with its task", &per_call[0]]),
+        line(["The same for each of 50,000", &per_call[1]]),
         line(["Scan of 1,000,000 entities", &format!("{scan_time:.1?}")]),
         line(["Growth of client memory during that scan", &format!("{} KiB", scan_growth >> 10)]),
     ])

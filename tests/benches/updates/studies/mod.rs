@@ -3,12 +3,15 @@
 mod bulk;
 mod fairness;
 mod footprint;
+mod scaling;
+
+use std::time::Duration;
 
 use anyhow::Result;
 
 use crate::measure::Trial;
 
-pub(crate) const NAMES: [&str; 3] = ["bulk", "fairness", "footprint"];
+pub(crate) const NAMES: [&str; 4] = ["bulk", "fairness", "footprint", "scaling"];
 
 /// Runs the study called `name`, and prints its table.
 pub(crate) async fn run(name: &str, trial: &Trial<'_>, rounds: usize) -> Result<()> {
@@ -16,6 +19,7 @@ pub(crate) async fn run(name: &str, trial: &Trial<'_>, rounds: usize) -> Result<
     let lines = match name {
         "bulk" => bulk::compare(trial, rounds).await?,
         "fairness" => fairness::measure(trial).await?,
+        "scaling" => scaling::measure(trial, rounds).await?,
         _ => footprint::measure(trial).await?,
     };
     println!("### {name}\n\n{}", crate::report::table(lines));
@@ -26,4 +30,9 @@ type Lines = Vec<Vec<String>>;
 
 fn line<const N: usize>(cells: [&str; N]) -> Vec<String> {
     cells.map(str::to_owned).to_vec()
+}
+
+fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
 }
