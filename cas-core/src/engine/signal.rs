@@ -205,6 +205,7 @@ mod tests {
     use futures_util::FutureExt;
     use tokio::runtime::{Builder, Runtime};
     use tokio::task::JoinSet;
+    use tokio::time::timeout;
 
     use super::*;
 
@@ -270,7 +271,7 @@ mod tests {
         runtime().block_on(async {
             let start = Instant::now();
             let wait = signal.wait(alarm, start + Duration::from_secs(10));
-            let _ = tokio::time::timeout(Duration::from_secs(99), wait).await;
+            let _ = timeout(Duration::from_secs(99), wait).await;
             start.elapsed().as_secs()
         })
     }
@@ -302,7 +303,9 @@ mod tests {
             }
             listeners.block_on(yield_now());
             teller.block_on(async { signal.give(Ok(()).into()) });
-            assert_eq!(listeners.block_on(crowd.join_all()), [Duration::ZERO; 2 * RELAYED_FROM]);
+            let waited = listeners
+                .block_on(async { timeout(Duration::from_secs(99), crowd.join_all()).await });
+            assert_eq!(waited.unwrap(), [Duration::ZERO; 2 * RELAYED_FROM]);
         }
     }
 
