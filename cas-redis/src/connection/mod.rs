@@ -7,6 +7,7 @@ mod replies;
 mod resp;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use std::io;
 

@@ -1,6 +1,6 @@
 //! A connection without TLS. It speaks RESP2, which every server does.
 
-use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,39 +10,33 @@ use futures_util::future::{select, select_ok};
 use parking_lot::Mutex;
 use redis::io::tcp::TcpSettings;
 use redis::io::tcp::socket2::SockRef;
-
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
-use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, yield_now};
 
 use super::resp::Decoder;
+use super::wire::{Awaited, Wire};
 use super::{Commands, Replies};
 
 /// The size of the read buffer, unless the replies to one pipeline need more.
 const BUFFER_SIZE: usize = 64 << 10;
 
-/// A pipeline of this many bytes speaks for enough callers to fill another write.
-const LARGE: usize = 1536;
-
 #[derive(Clone)]
-pub(crate) struct Plain(Arc<Driver>);
-
-/// The task that owns the socket.
-struct Driver {
-    requests: mpsc::UnboundedSender<(Vec<u8>, Awaited)>,
-    task: AbortHandle,
+pub(crate) struct Plain {
+    wire: Shared,
+    _driver: Arc<AbortOnDrop>,
 }
 
-/// The replies that one pipeline is owed.
-struct Awaited {
-    count: usize,
-    is_large: bool,
-    sender: oneshot::Sender<io::Result<Replies>>,
-}
+/// `None` once the driver has ended. The lock keeps pipelines in the order of their bytes.
+type Shared = Arc<Mutex<Option<Wire>>>;
 
-/// The pipelines that have been written, oldest first. Only the driver's two halves share it.
-type Unanswered = Mutex<VecDeque<Awaited>>;
+struct AbortOnDrop(AbortHandle);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
 
 impl Plain {
     pub async fn tcp(host: &str, port: u16, settings: &TcpSettings) -> io::Result<Self> {
@@ -72,88 +66,69 @@ impl Plain {
 
     pub(super) fn drive(
         input: impl AsyncRead + Unpin + Send + 'static,
-        output: impl AsyncWrite + Unpin + Send + 'static,
+        output: impl AsyncWrite + Send + 'static,
     ) -> Self {
-        let (requests, queue) = mpsc::unbounded_channel();
-        let task = tokio::spawn(async move {
-            let unanswered = Unanswered::default();
-            let writing = pin!(write(output, queue, &unanswered));
-            let reading = pin!(read(input, &unanswered));
-            if let Err(error) = select(writing, reading).await.factor_first().0 {
-                for Awaited { sender, .. } in unanswered.lock().drain(..) {
-                    let _ = sender.send(Err(io::Error::new(error.kind(), error.to_string())));
-                }
-            }
-        });
-        Self(Arc::new(Driver { requests, task: task.abort_handle() }))
+        let wire = Arc::new(Mutex::new(Some(Wire::new(output))));
+        let driver = tokio::spawn(Driver(Arc::clone(&wire)).run(input));
+        Self { wire, _driver: Arc::new(AbortOnDrop(driver.abort_handle())) }
     }
 
-    pub async fn send(&self, Commands { bytes, count }: Commands) -> io::Result<Replies> {
-        let (sender, replies) = oneshot::channel();
-        let awaited = Awaited { count, is_large: bytes.len() >= LARGE, sender };
-        // If the task has ended, this drops the sender.
-        let _ = self.0.requests.send((bytes, awaited));
+    pub async fn send(&self, commands: Commands) -> io::Result<Replies> {
+        let replies = self.wire.lock().as_mut().ok_or_else(closed)?.send(commands);
         replies.await.unwrap_or_else(|_| Err(closed()))
+    }
+}
+
+/// The task that reads the socket. However it ends, the connection is then closed.
+struct Driver(Shared);
+
+impl Driver {
+    async fn run(self, input: impl AsyncRead + Unpin) {
+        let writing = poll_fn(|context| self.with(|wire| wire.poll_drive(context).map(Err)));
+        if let Err(error) = select(writing, pin!(self.read(input))).await.factor_first().0 {
+            let unanswered = self.0.lock().take().map(|wire| wire.unanswered);
+            for Awaited { sender, .. } in unanswered.into_iter().flatten() {
+                let _ = sender.send(Err(io::Error::new(error.kind(), error.to_string())));
+            }
+        }
+    }
+
+    async fn read(&self, mut input: impl AsyncRead + Unpin) -> io::Result<()> {
+        let (mut buffer, mut decoder) = (BytesMut::with_capacity(BUFFER_SIZE), Decoder::default());
+        while input.read_buf(&mut buffer).await? > 0 {
+            while !buffer.is_empty() {
+                // A parting word, say, must not be kept until it can pass for a reply.
+                let unasked = || io::Error::other("the server spoke unasked");
+                let count = self.with(|wire| wire.unanswered.front().map(|oldest| oldest.count));
+                let Some(replies) = decoder.decode(&mut buffer, count.ok_or_else(unasked)?)? else {
+                    break;
+                };
+                let oldest = self.with(|wire| wire.unanswered.pop_front()).ok_or_else(unasked)?;
+                // A caller that has gone away needs no answer.
+                let _ = oldest.sender.send(Ok(replies));
+                // Answered together, pipelines would come back together, and client and server would
+                // take turns. This way the server gets one's sequel while the client does the next.
+                if oldest.is_large
+                    && !buffer.is_empty()
+                    && self.with(|wire| !wire.unanswered.is_empty())
+                {
+                    yield_now().await;
+                }
+            }
+            buffer.reserve(BUFFER_SIZE / 4);
+        }
+        Err(closed())
+    }
+
+    fn with<R>(&self, operation: impl FnOnce(&mut Wire) -> R) -> R {
+        operation(self.0.lock().as_mut().expect("only the driver's end takes the wire"))
     }
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.task.abort();
+        let _wire = self.0.lock().take();
     }
-}
-
-/// Joins the pipelines that are waiting, since a system call costs more than most of them do.
-async fn write(
-    mut output: impl AsyncWrite + Unpin,
-    mut queue: mpsc::UnboundedReceiver<(Vec<u8>, Awaited)>,
-    unanswered: &Unanswered,
-) -> io::Result<()> {
-    while let Some((mut bytes, awaited)) = queue.recv().await {
-        unanswered.lock().push_back(awaited);
-        while bytes.len() < BUFFER_SIZE
-            && let Ok((more, awaited)) = queue.try_recv()
-        {
-            bytes.extend(more);
-            unanswered.lock().push_back(awaited);
-        }
-        output.write_all(&bytes).await?;
-    }
-    Ok(())
-}
-
-async fn read(mut input: impl AsyncRead + Unpin, unanswered: &Unanswered) -> io::Result<()> {
-    let (mut buffer, mut decoder) = (BytesMut::with_capacity(BUFFER_SIZE), Decoder::default());
-    while input.read_buf(&mut buffer).await? > 0 {
-        while let Some((awaited, replies)) = next_answer(unanswered, &mut decoder, &mut buffer)? {
-            // A caller that has gone away needs no answer.
-            let _ = awaited.sender.send(Ok(replies));
-            // Answered together, pipelines would come back together, and client and server would take
-            // turns. This way the server gets the first one's sequel while the client does the next.
-            if awaited.is_large && !buffer.is_empty() {
-                yield_now().await;
-            }
-        }
-        // A parting word, say. It must not be kept until it can pass for a reply.
-        if !buffer.is_empty() && unanswered.lock().is_empty() {
-            return Err(io::Error::other("the server spoke unasked"));
-        }
-        buffer.reserve(BUFFER_SIZE / 4);
-    }
-    Err(closed())
-}
-
-/// The oldest pipeline and its replies, if `buffer` has them all.
-fn next_answer(
-    unanswered: &Unanswered,
-    decoder: &mut Decoder,
-    buffer: &mut BytesMut,
-) -> io::Result<Option<(Awaited, Replies)>> {
-    let mut unanswered = unanswered.lock();
-    let Some(oldest) = unanswered.front() else { return Ok(None) };
-    Ok(decoder
-        .decode(buffer, oldest.count)?
-        .and_then(|replies| Some((unanswered.pop_front()?, replies))))
 }
 
 fn closed() -> io::Error {
