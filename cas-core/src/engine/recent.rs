@@ -56,7 +56,8 @@ impl Recent {
     }
 
     pub fn insert(&mut self, key: Key, record: &Record) {
-        if self.generation_bytes == 0 {
+        // This runs under the engine's lock, so a record that cannot fit is not copied to find that out.
+        if self.generation_bytes == 0 || record.size() > self.generation_bytes {
             return;
         }
         let (place_bytes, packed) = (PLACE_BYTES + key.as_str().len(), Packed::of(record));

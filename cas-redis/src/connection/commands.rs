@@ -19,7 +19,9 @@ impl Commands {
 
     /// One command without arguments.
     pub fn bare(name: &str) -> Self {
-        Self::from(&*Pipeline::new().cmd(name))
+        let mut bare = Self::with_capacity(0);
+        bare.begin(name, 0);
+        bare
     }
 
     /// Begins a command. The caller adds exactly `arguments` more.

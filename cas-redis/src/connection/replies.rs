@@ -13,7 +13,6 @@ pub(crate) struct Replies {
 }
 
 /// A reply or an item of one. Ranges are in `bytes`.
-#[derive(Debug, PartialEq)]
 pub(super) enum Token {
     Nil,
     Integer(i64),
