@@ -21,6 +21,11 @@ async fn every_case_passes_without_recent_records() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn every_case_passes_with_partitions() {
+    run(MemoryStore::with_settings(Settings::default().partitions(8)).unwrap(), "").await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn every_case_passes_with_slots() {
     run(MemoryStore::with_slots(Settings::default()).unwrap(), "").await;
 }

@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cas_core::backend::{
-    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, Page, TurnOutcome,
-    TurnRequest,
+    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Page,
+    Partitioning, TurnOutcome, TurnRequest,
 };
 use cas_core::{Error, ErrorKind, Key, Record, Result};
 
@@ -16,6 +16,7 @@ use crate::commit::Committer;
 pub(crate) struct RedisBackend {
     pub topology: Arc<Topology>,
     pub committer: Committer,
+    pub partitioning: Partitioning,
 }
 
 #[async_trait]
@@ -34,10 +35,20 @@ impl Backend for RedisBackend {
     }
 
     async fn commit(&self, commits: &[Commit], replicas: u32) -> Vec<Result<CommitOutcome>> {
+        if let Some(commit) = commits.iter().find(|commit| commit.writes())
+            && let Err(error) = self.partitioning.admit_write(self, commit.key()).await
+        {
+            return vec![Err(error); commits.len()];
+        }
         self.committer.commit(&self.topology, commits, replicas).await
     }
 
     async fn increment(&self, requests: &[IncrementRequest]) -> Vec<Result<IncrementOutcome>> {
+        if let Some(request) = requests.first()
+            && let Err(error) = self.partitioning.admit_write(self, &request.key).await
+        {
+            return vec![Err(error); requests.len()];
+        }
         self.committer.increment(&self.topology, requests).await
     }
 
@@ -49,7 +60,7 @@ impl Backend for RedisBackend {
         read::time_to_live(&self.topology, key).await
     }
 
-    async fn scan(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
+    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<Page> {
         scan::page(&self.topology, prefix, cursor).await
     }
 

@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cas_core::backend::Partitioning;
 use cas_core::{Error, ErrorKind, Result, Settings, StoreHandle};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
@@ -170,8 +171,8 @@ impl Builder {
         Self { protocol: Protocol::Watch, ..self }
     }
 
-    /// Connects, and fails if no server answers, the credentials are wrong, or the address is that
-    /// of a proxy that would lose writes.
+    /// Connects, and fails if no server answers, the credentials are wrong, the address is that of a
+    /// proxy that would lose writes, or the namespace has other [partitions](Settings::partitions).
     pub async fn connect(self) -> Result<RedisStore> {
         let allowed = Duration::from_millis(1)..=Duration::from_secs(3600);
         if !allowed.contains(&self.access.timeout) || !allowed.contains(&self.replication_timeout) {
@@ -180,16 +181,19 @@ impl Builder {
         }
         // Opening a connection nests futures so deeply that a caller's would pass the compiler's limit.
         let discovery: BoxFuture<'_, _> = Box::pin(self.discover());
-        let (topology, committer) = discovery.await?;
-        let backend = RedisBackend { topology: Arc::clone(&topology), committer };
+        let backend = discovery.await?;
+        let topology = Arc::clone(&backend.topology);
         Ok(RedisStore { handle: StoreHandle::new(backend, self.settings)?, topology })
     }
 
-    async fn discover(&self) -> Result<(Arc<Topology>, Committer)> {
+    async fn discover(&self) -> Result<RedisBackend> {
+        let partitioning = Partitioning::new(&self.settings)?;
         let helper_prefix = self.settings.helper_prefix();
         let topology = Topology::discover(&self.targets, &self.access, helper_prefix).await?;
         let committer = Committer::new(self.protocol, &topology, self.replication_timeout).await?;
-        Ok((topology, committer))
+        let backend = RedisBackend { topology, committer, partitioning };
+        backend.partitioning.open(&backend).await?;
+        Ok(backend)
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cas_core::backend::{
-    Action, Backend, Commit, CommitOutcome, Effect, Page, Turn, TurnOutcome, TurnRequest,
+    Action, Backend, Commit, CommitOutcome, Effect, KeyPrefix, Page, Turn, TurnOutcome, TurnRequest,
 };
 use cas_core::{Error, ErrorKind, Key, Record, Result, Settings, StoreHandle};
 use parking_lot::Mutex;
@@ -146,7 +146,7 @@ impl Backend for Toy {
         Ok(None)
     }
 
-    async fn scan(&self, _prefix: &str, _cursor: Option<&str>) -> Result<Page> {
+    async fn scan(&self, _prefix: &KeyPrefix, _cursor: Option<&str>) -> Result<Page> {
         Err(Error::new(ErrorKind::Rejected, "the workload does not scan"))
     }
 

@@ -26,11 +26,16 @@ struct Redis {
     deployment: Deployment,
     /// How the first store of each case commits, how the second does, and so on round.
     commits: &'static [Commit],
+    settings: Settings,
     /// The number of stores so far in each case's namespace.
     opened: Mutex<HashMap<String, usize>>,
 }
 
 async fn conforms(deployment: Deployment, commits: &'static [Commit]) {
+    conforms_with(deployment, commits, Settings::default()).await;
+}
+
+async fn conforms_with(deployment: Deployment, commits: &'static [Commit], settings: Settings) {
     let servers = match &deployment {
         Deployment::Standalone(server) => vec![server.clone()],
         Deployment::Cluster(cluster) => cluster.nodes(),
@@ -40,7 +45,7 @@ async fn conforms(deployment: Deployment, commits: &'static [Commit]) {
         let rules = ["on", ">secret", "~*", "+@all", "-@scripting"];
         server.run(&[&["ACL", "SETUSER", "watcher"][..], &rules].concat()).await;
     }
-    run(Redis { deployment, commits, opened: Mutex::default() }, "").await;
+    run(Redis { deployment, commits, settings, opened: Mutex::default() }, "").await;
 }
 
 impl Deployment {
@@ -98,6 +103,10 @@ impl Fixture for Redis {
         assert!(entries.iter().all(|(_, (field, _))| field == "value"));
         entries.into_iter().map(|(_, (_, body))| body).collect()
     }
+
+    fn settings(&self) -> Settings {
+        self.settings.clone()
+    }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -108,6 +117,12 @@ async fn standalone() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn cluster() {
     conforms(Deployment::Cluster(Cluster::start().await), &[Commit::Script]).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn partitioned_cluster() {
+    let (cluster, settings) = (Cluster::start().await, Settings::default().partitions(8));
+    conforms_with(Deployment::Cluster(cluster), &[Commit::Script, Commit::Watch], settings).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use crate::api::{MemoryStore, Repository, StoreHandle};
-use crate::backend::{Backend, Commit, CommitOutcome, Page, TurnOutcome, TurnRequest};
+use crate::backend::{Backend, Commit, CommitOutcome, KeyPrefix, Page, TurnOutcome, TurnRequest};
 use crate::entity::Versioned;
 use crate::model::{Error, Key, Record, Result, Settings};
 
@@ -48,7 +48,7 @@ impl Backend for Distant {
         self.0.context.engine.backend.time_to_live(key).await
     }
 
-    async fn scan(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
+    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<Page> {
         self.0.context.engine.backend.scan(prefix, cursor).await
     }
 

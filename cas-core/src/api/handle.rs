@@ -47,7 +47,7 @@ impl StoreHandle {
     /// closure here, `body` may run several times and may see states that are never committed.
     ///
     /// A transaction can touch up to [`Transaction::MAX_ITEMS`] entities and messages. On Cluster
-    /// they must share a slot.
+    /// they must share a slot, and with [partitions](Settings::partitions) a hash tag.
     ///
     /// ```
     /// # use cas_core::{Error, MemoryStore, Repository, Versioned};
@@ -119,9 +119,24 @@ impl StoreHandle {
         copy
     }
 
-    /// The key of the stream behind `outbox`, for its consumers.
+    /// The keys of the streams behind `outbox`, for consumers that do not use this library.
+    ///
+    /// There is one in each [partition](Settings::partitions), or just one if the store has no
+    /// partitions or the outbox has a hash tag.
+    pub fn outbox_keys<M>(&self, outbox: &Outbox<M>) -> Vec<Key> {
+        self.context.namespace().keys_everywhere(&outbox.stream())
+    }
+
+    /// The key of the only stream behind `outbox`.
+    ///
+    /// # Panics
+    ///
+    /// If it has [several](Self::outbox_keys), since a consumer of one would miss messages.
     pub fn outbox_key<M>(&self, outbox: &Outbox<M>) -> Key {
-        self.context.stream_key(&outbox.stream())
+        let Ok([key]) = <[Key; 1]>::try_from(self.outbox_keys(outbox)) else {
+            panic!("outbox `{}` has a stream in each partition: use `outbox_keys`", outbox.name())
+        };
+        key
     }
 
     /// What this store has done so far, for every type and for transactions.
@@ -150,7 +165,7 @@ impl StoreHandle {
 impl fmt::Debug for StoreHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("StoreHandle")
-            .field("namespace", &self.context.namespace())
+            .field("namespace", self.context.namespace())
             .field("settings", &self.context.settings)
             .finish_non_exhaustive()
     }

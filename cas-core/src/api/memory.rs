@@ -1,11 +1,13 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::api::StoreHandle;
+use crate::backend::Partitioning;
 use crate::backend::memory::{Data, Fault, Faults, MemoryBackend};
 use crate::entity::Outbox;
 use crate::model::{Key, Record, Result, Settings};
@@ -72,6 +74,8 @@ impl MemoryStore {
         let faults = Arc::<Mutex<Faults>>::default();
         let backend =
             MemoryBackend { data: Arc::clone(&data), faults: Arc::clone(&faults), has_slots };
+        let partitioning = Partitioning::new(&settings)?;
+        partitioning.open(&backend).now_or_never().expect("this backend never waits")?;
         Ok(Self { handle: StoreHandle::new(backend, settings)?, data, faults, has_slots })
     }
 
@@ -87,7 +91,8 @@ impl MemoryStore {
         data.set_record(key, record);
     }
 
-    /// Removes and returns the messages of `outbox`, oldest first.
+    /// Removes and returns the messages of `outbox`, oldest first. With partitions, those of one
+    /// partition come before those of the next.
     pub fn take_messages<M: Serialize + DeserializeOwned>(
         &self,
         outbox: &Outbox<M>,
@@ -101,10 +106,12 @@ impl MemoryStore {
         scope: &StoreHandle,
         outbox: &Outbox<M>,
     ) -> Result<Vec<M>> {
-        let key = scope.outbox_key(outbox);
+        let keys = scope.outbox_keys(outbox);
         let mut data = self.data.lock();
-        let messages = data.stream(&key).iter().map(|body| outbox.decode(body));
-        messages.collect::<Result<_>>().inspect(|_| data.remove_stream(&key))
+        let messages = keys.iter().flat_map(|key| data.stream(key)).map(|body| outbox.decode(body));
+        messages
+            .collect::<Result<_>>()
+            .inspect(|_| keys.iter().for_each(|key| data.remove_stream(key)))
     }
 }
 

@@ -9,14 +9,14 @@ use super::catalog::Catalog;
 use crate::backend::{Backend, TurnId};
 use crate::engine::{Engine, Tick};
 use crate::entity::codec;
-use crate::model::{Error, ErrorKind, Key, Message, Result, RetryPolicy, Settings};
+use crate::model::{Error, ErrorKind, Key, Message, Namespace, Result, RetryPolicy, Settings};
 
 /// A store, with what can differ between two handles on it.
 #[derive(Clone)]
 pub(crate) struct Context {
     store: Arc<Store>,
-    /// What the keys of a scope begin with. It takes the place of the store's namespace.
-    scope: Option<Arc<str>>,
+    /// The store's, or that of a scope within it.
+    namespace: Namespace,
     pub policy: RetryPolicy,
     pub replicas: u32,
 }
@@ -34,7 +34,7 @@ pub(crate) struct Store {
 
 impl Context {
     pub fn new(backend: Box<dyn Backend>, settings: Settings) -> Result<Self> {
-        settings.validate()?;
+        let namespace = settings.root_namespace()?;
         let (policy, replicas) = (settings.policy, settings.replicas);
         let store = Store {
             engine: Arc::new(Engine::new(backend, &settings)),
@@ -43,28 +43,28 @@ impl Context {
             turn_seed: rand::random(),
             quiet_until: Mutex::new(Instant::now()),
         };
-        Ok(Self { store: Arc::new(store), scope: None, policy, replicas })
+        Ok(Self { store: Arc::new(store), namespace, policy, replicas })
     }
 
     pub fn scoped(&self, name: &str) -> Result<Self> {
-        let scope = codec::scope_namespace(self.namespace(), name)?;
-        Ok(Self { scope: Some(scope.into()), ..self.clone() })
+        Ok(Self { namespace: codec::scope_namespace(&self.namespace, name)?, ..self.clone() })
     }
 
-    /// What every key begins with. It is empty or ends with a colon.
     #[inline]
-    pub fn namespace(&self) -> &str {
-        self.scope.as_deref().unwrap_or(&self.settings.key_prefix)
+    pub fn namespace(&self) -> &Namespace {
+        &self.namespace
     }
 
-    pub fn stream_key(&self, name: &str) -> Key {
-        Key::from(&*format!("{}{name}", self.namespace()))
+    /// The part of `key` before its name, which is what the codec knows as its namespace.
+    #[inline]
+    pub fn prefix_of<'a>(&'a self, key: &'a Key) -> &'a str {
+        self.namespace.prefix_of(key)
     }
 
     /// Checks a message, and moves it into the namespace.
     pub(super) fn address(&self, message: Message) -> Result<Message> {
         let (name, limit) = (message.stream.as_str(), self.settings.max_entity_size);
-        let stream = self.stream_key(name);
+        let stream = self.namespace.key(name);
         let problem = if name.is_empty() || codec::is_reserved_key(name) {
             "an outbox's name cannot be empty, or begin with `_cas:` or `_scope:`".into()
         } else if message.body.len() > limit {
@@ -86,19 +86,6 @@ impl Deref for Context {
 }
 
 impl Store {
-    /// Refuses a commit on both keys if the backend cannot make it atomic.
-    pub(super) fn check_same_slot(&self, key: &Key, other: &Key) -> Result<()> {
-        if self.engine.backend.slot_of(key) == self.engine.backend.slot_of(other) {
-            return Ok(());
-        }
-        let message = format!(
-            "cannot be in one commit with {other}, which is in another Cluster slot: give both the \
-             same tag, with `#[versioned(hash_tag)]` on an id field or `{{braces}}` in an outbox's name \
-             (an entity with `key` has its tag unescaped, as `Outbox::verbatim` does)"
-        );
-        Err(Error::at(key, ErrorKind::InvalidInput, message))
-    }
-
     /// The id under which `call` claims turns.
     pub(super) fn turn_id(&self, call: Tick) -> TurnId {
         TurnId::from_bits(self.turn_seed.wrapping_add(call))

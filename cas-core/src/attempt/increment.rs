@@ -54,7 +54,7 @@ impl Call<'_> {
         let mut initial = None;
         // Only the loop looks for an entity under its unescaped key before it creates one.
         if let Some(value) = &increment.initial
-            && codec::unescaped_key::<T>(self.context.namespace(), &self.key).is_none()
+            && codec::unescaped_key::<T>(self.context.prefix_of(&self.key), &self.key).is_none()
         {
             let mut planner =
                 Planner::new(self.context, self.topic, &self.key, Record::absent(), expiry);

@@ -12,6 +12,7 @@ mod context;
 mod deadlock;
 mod increment;
 mod nesting;
+mod place;
 mod plan;
 mod query;
 mod read_set;

@@ -131,9 +131,9 @@ impl<'a> Planner<'a> {
 
     #[inline]
     pub(super) fn open<T: Versioned>(&mut self) -> Result<(Opened, Option<T>)> {
-        codec::refuse_sibling::<T>(self.context.namespace(), self.key, self.record)?;
+        codec::refuse_sibling::<T>(self.context.prefix_of(self.key), self.key, self.record)?;
         let version = version_in::<T>(self.key, self.record)?;
-        let (draft, old) = Draft::open(self.context.namespace(), self.key, self.record)
+        let (draft, old) = Draft::open(self.context.prefix_of(self.key), self.key, self.record)
             .inspect_err(|_| self.depend_on_every_field())?;
         if let names @ [_, ..] = draft.upgraded_fields() {
             self.scope = Some(self.topic.fields_with(names));
@@ -149,7 +149,7 @@ impl<'a> Planner<'a> {
 
     /// Whether the record, whose key a scan has found, is that of an entity.
     pub fn admits<T: Versioned>(&self, claim: Claim) -> Result<bool> {
-        claim.admits::<T>(self.context.namespace(), self.key, self.record)
+        claim.admits::<T>(self.context.prefix_of(self.key), self.key, self.record)
     }
 
     /// An error of the codec may be down to a field that the type does not map.
@@ -171,7 +171,7 @@ impl<'a> Planner<'a> {
         if let Intent::Keep = change.intent {
             return self.decide(|_| change);
         }
-        codec::refuse_other_entity::<T>(self.context.namespace(), self.key, self.record)?;
+        codec::refuse_other_entity::<T>(self.context.prefix_of(self.key), self.key, self.record)?;
         let version = version_in::<T>(self.key, self.record);
         match change.condition {
             // What is in the way of a create is no entity.
@@ -255,8 +255,8 @@ impl<'a> Planner<'a> {
     fn effects(&self, messages: Vec<Result<Message>>, record: &Record) -> Result<Vec<Effect>> {
         check_item_count(self.key, 1 + messages.len())?;
         let append = |message: Result<Message>| {
-            let message = self.context.address(message?)?;
-            self.context.check_same_slot(self.key, &message.stream)?;
+            let mut message = self.context.address(message?)?;
+            self.context.bring_stream(&mut message.stream, self.key)?;
             Ok(Effect::Append(message))
         };
         let effects = messages.into_iter().map(append).collect::<Result<Vec<_>>>()?;
@@ -278,7 +278,7 @@ impl<'a> Planner<'a> {
         let ttl =
             expiry.resolve::<T>(self.key, version.is_none() || self.record.is_other_type())?;
         let patch = draft
-            .patch(self.context.namespace(), self.key, self.record, &value, rewrite)
+            .patch(self.context.prefix_of(self.key), self.key, self.record, &value, rewrite)
             .inspect_err(|_| self.depend_on_every_field())?;
         let (action, version) = match (patch, version) {
             (None, Some(version)) => (Action::expire(ttl), version),

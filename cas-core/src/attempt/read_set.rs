@@ -9,6 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, timeout_at};
 
 use super::caller::{Caller, Ticket};
+use super::place::Place;
 use super::plan::{check_commit_size, check_item_count};
 use super::retry::Standing;
 use super::{Attempt, Call, Context, Plan, Planner, entity_in};
@@ -31,8 +32,7 @@ pub(crate) struct ReadSet {
 
 #[derive(Default)]
 struct Work {
-    /// Every other key must be in the slot of this one.
-    first_key: Option<Key>,
+    place: Place,
     reads: HashMap<Key, Read>,
     effects: Vec<Effect>,
     /// A read that failed, so that the closure's result rests on something that cannot be checked.
@@ -87,7 +87,7 @@ impl ReadSet {
     /// Decodes an entity. An upgrade or an error adds to the fields that the commit checks.
     pub fn entity<T: Versioned>(&self, Seen { key, record }: &Seen) -> Result<Option<Stored<T>>> {
         if codec::is_current(&T::SCHEMA, record)
-            && let Ok(entity) = entity_in(self.context.namespace(), key, record)
+            && let Ok(entity) = entity_in(self.context.prefix_of(key), key, record)
         {
             return Ok(entity);
         }
@@ -102,7 +102,7 @@ impl ReadSet {
 
     async fn view<T: Versioned>(&self, id: &T::Id<'_>, guess: Guess) -> Result<Seen> {
         let topic = self.context.catalog.enter::<T>()?;
-        let key = codec::key_of::<T>(self.context.namespace(), id)?;
+        let key = codec::key_in::<T>(self.context.namespace(), id)?;
         if self.has_lock() && self.in_queue.try_lock().is_err() {
             drop(Box::pin(timeout_at(self.ticket.deadline, self.in_queue.lock())).await);
         }
@@ -141,7 +141,8 @@ impl ReadSet {
     ) -> Result<(KeyId, Result<View, Obstacle>)> {
         let pinned = work.reads.get(key).map(|read| read.id);
         if pinned.is_none() {
-            self.make_room(work, key, 1)?;
+            work.make_room(key, 1)?;
+            work.place.admit(&self.context, key)?;
         }
         let (id, view) = self.context.engine.while_open(|state| {
             let id = pinned.unwrap_or_else(|| state.keys.pin(key, self.context.replicas, guess));
@@ -195,7 +196,7 @@ impl ReadSet {
             Caller::new(&self.context, &self.ticket, key).refuse_if_enclosed()?;
         }
         let mut work = self.work()?;
-        self.make_room(&mut work, key, plan.as_ref().map_or(0, |plan| plan.effects.len()))?;
+        work.make_room(key, plan.as_ref().map_or(0, |plan| plan.effects.len()))?;
         let viewed = work.reads.get_mut(key).and_then(|read| read.viewed.as_mut());
         let Some(viewed) = viewed.filter(|viewed| viewed.record.version() == record.version())
         else {
@@ -210,13 +211,14 @@ impl ReadSet {
         viewed.edit.then(action);
         work.effects.extend(effects);
         drop(work);
-        after.into_entity(self.context.namespace(), key, 0)
+        after.into_entity(self.context.prefix_of(key), key, 0)
     }
 
     pub fn publish(&self, message: Message) -> Result<()> {
         let message = self.context.address(message)?;
         let mut work = self.work()?;
-        self.make_room(&mut work, &message.stream, 1)?;
+        work.make_room(&message.stream, 1)?;
+        work.place.admit_stream(&self.context, &message.stream)?;
         work.effects.push(Effect::Append(message));
         Ok(())
     }
@@ -242,9 +244,16 @@ impl ReadSet {
         }
         // Two records that were each current at some moment need never have been so together.
         let stands = !proposal.writes() && confirmed && proposal.edits.len() <= 1;
-        let Some(key) = work.first_key.take().filter(|_| !stands) else {
+        // A transaction that only publishes goes where the name of its first outbox leads.
+        let key = work.place.key().or(proposal.effects.first().map(Effect::key));
+        let Some(key) = key.filter(|_| !stands).cloned() else {
             return Ok(Attempt { output: (), proposal: None, run, ended });
         };
+        for effect in &mut proposal.effects {
+            match effect {
+                Effect::Append(message) => self.context.bring_stream(&mut message.stream, &key)?,
+            }
+        }
         check_commit_size(&key, proposal.size())?;
         // The call has the locks from here on.
         work.is_over = true;
@@ -274,11 +283,12 @@ impl ReadSet {
         let work = self.work.lock();
         if work.is_over { Err(used_too_late()) } else { Ok(work) }
     }
+}
 
-    /// Checks that the transaction can take `items` more entities or messages in the slot of `key`.
-    fn make_room(&self, work: &mut Work, key: &Key, items: usize) -> Result<()> {
-        check_item_count(key, work.reads.len() + work.effects.len() + items)?;
-        self.context.check_same_slot(key, work.first_key.get_or_insert_with(|| key.clone()))
+impl Work {
+    /// Checks that the transaction can take `items` more entities or messages.
+    fn make_room(&self, key: &Key, items: usize) -> Result<()> {
+        check_item_count(key, self.reads.len() + self.effects.len() + items)
     }
 }
 

@@ -9,10 +9,12 @@ impl Caller<'_> {
     #[inline]
     pub(super) async fn refuse_twin<T: Versioned>(self, record: &Record) -> Result<()> {
         let namespace = self.context.namespace();
-        let theirs = record.is_absent().then(|| codec::unescaped_key::<T>(namespace, self.key));
-        let Some(key) = &theirs.flatten() else { return Ok(()) };
+        let unescaped = || codec::unescaped_key::<T>(namespace.prefix_of(self.key), self.key);
+        let Some(theirs) = record.is_absent().then(unescaped).flatten() else { return Ok(()) };
+        // Spelt otherwise, it may be in another partition.
+        let key = &namespace.key(namespace.name_of(&theirs));
         let topic = self.context.catalog.enter::<T>()?.index;
         let found = Box::pin(Caller { key, ..self }.read(topic)).await?;
-        codec::refuse_misplaced::<T>(namespace, key, &found)
+        codec::refuse_misplaced::<T>(namespace.prefix_of(key), key, &found)
     }
 }

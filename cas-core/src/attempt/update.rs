@@ -53,7 +53,7 @@ impl Call<'_> {
     ) -> Result<Option<Stored<T>>> {
         self.caller().refuse_if_enclosed()?;
         let (after, drift) = self.run(Update { plan, guess, expiry, entity: PhantomData }).await?;
-        after?.into_entity(self.context.namespace(), &self.key, drift)
+        after?.into_entity(self.context.prefix_of(&self.key), &self.key, drift)
     }
 
     /// [`update`](Self::update) for a caller that needs only the version.
@@ -80,7 +80,7 @@ impl Call<'_> {
             Box::pin(self.prepare(Standing::Lease)).await?;
         }
         let (after, drift) = self.run(AwaitingUpdate { decide, expiry, only_run: None }).await?;
-        after?.into_entity(self.context.namespace(), &self.key, drift)
+        after?.into_entity(self.context.prefix_of(&self.key), &self.key, drift)
     }
 
     /// The id of the call's own key.

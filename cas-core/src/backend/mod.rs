@@ -16,6 +16,7 @@ mod commit;
 mod increment;
 mod judge;
 pub(crate) mod memory;
+mod partitioning;
 mod sending;
 mod step;
 mod turn;
@@ -24,10 +25,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub use crate::model::{Addition, Message, Scope, Ttl};
+pub use crate::model::{Addition, KeyPrefix, Message, Namespace, Scope, Ttl, slot};
 use crate::model::{Key, Record, Result};
 pub use commit::{Commit, CommitOutcome, Effect};
 pub use increment::{IncrementOutcome, IncrementRequest};
+pub use partitioning::Partitioning;
 pub use sending::{Sending, outage_pause};
 pub use step::{Action, Check, Step, Update};
 pub use turn::{Turn, TurnAction, TurnId, TurnOutcome, TurnRequest};
@@ -77,10 +79,10 @@ pub trait Backend: Send + Sync + 'static {
     /// The time until `key` expires, or `None` if it is absent or never does.
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>>;
 
-    /// One page of the keys that begin with `prefix`, which is text and never a pattern.
+    /// One page of the keys that begin with `prefix`.
     ///
     /// `cursor` is `None` for the first page, and after that the `next` of the page before.
-    async fn scan(&self, prefix: &str, cursor: Option<&str>) -> Result<Page>;
+    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<Page>;
 
     /// Checks that commits can be made everywhere, and be confirmed by `replicas` replicas.
     async fn check_health(&self, replicas: u32) -> Result<()>;

@@ -193,6 +193,14 @@ macro_rules! __conformance_cases {
             the_version_that_a_write_gives_is_current
             types_that_map_other_fields_agree_on_versions
         }
+        partitions {
+            a_message_goes_to_the_partition_of_its_commit
+            transactions_that_only_publish_keep_their_order
+            an_outbox_with_a_hash_tag_has_one_stream
+            keys_never_share_a_commit_by_chance
+            one_partition_holds_any_transaction
+            a_scan_covers_every_partition_of_its_own_scope
+        }
         races {
             racing_stores_lose_no_update
             racing_buyers_take_exactly_the_stock

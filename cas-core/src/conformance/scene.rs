@@ -49,8 +49,14 @@ impl Scene {
         Client::open(&*self.fixture, &self.namespace, adjust).await
     }
 
+    /// A store on another namespace, which has `count` partitions.
+    pub async fn partitioned(&self, count: u32) -> Client {
+        let namespace = format!("{}-in-{count}", self.namespace);
+        Client::open(&*self.fixture, &namespace, |settings| settings.partitions(count)).await
+    }
+
     pub fn key(&self, name: &str) -> Key {
-        Key::from(&*format!("{}:{name}", self.namespace))
+        self.ours.context.namespace().key(name)
     }
 
     /// Writes to the key `name` as a client that does not know this library.

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::backend::{
-    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, Page, TurnOutcome,
-    TurnRequest,
+    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Page,
+    TurnOutcome, TurnRequest,
 };
 use crate::{Key, Record, Result, StoreHandle};
 
@@ -151,7 +151,7 @@ impl Backend for Tap {
         self.backend().time_to_live(key).await
     }
 
-    async fn scan(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
+    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<Page> {
         self.backend().scan(prefix, cursor).await
     }
 

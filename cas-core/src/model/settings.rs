@@ -1,4 +1,4 @@
-use crate::model::{Error, ErrorKind, Result, RetryPolicy};
+use crate::model::{Error, ErrorKind, Namespace, Result, RetryPolicy};
 
 /// The key prefix of receipts and other helper keys, which no entity may use.
 pub(crate) const HELPER_PREFIX: &str = "_cas";
@@ -8,6 +8,9 @@ pub(crate) const MAX_COMMIT_ITEMS: usize = 4096;
 
 /// The most bytes in one commit, well below the 512 MiB that Redis accepts in one argument.
 pub(crate) const MAX_COMMIT_SIZE: usize = 256 << 20;
+
+/// A query or a consumer asks every partition, so many more would only slow them.
+const MAX_PARTITIONS: u32 = 1024;
 
 /// The settings that every store has.
 ///
@@ -22,6 +25,7 @@ pub(crate) const MAX_COMMIT_SIZE: usize = 256 << 20;
 pub struct Settings {
     /// Empty, or the namespace and a colon.
     pub(crate) key_prefix: String,
+    pub(crate) partitions: Option<u32>,
     pub(crate) policy: RetryPolicy,
     pub(crate) replicas: u32,
     pub(crate) max_entity_size: usize,
@@ -33,6 +37,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             key_prefix: String::new(),
+            partitions: None,
             policy: RetryPolicy::default(),
             replicas: 0,
             max_entity_size: 16 << 20,
@@ -47,6 +52,19 @@ impl Settings {
     pub fn namespace(self, namespace: &str) -> Self {
         let colon = if namespace.is_empty() { "" } else { ":" };
         Self { key_prefix: format!("{namespace}{colon}"), ..self }
+    }
+
+    /// Deals the keys into `count` partitions, from 1 to 1,024, each of which is one Cluster slot.
+    ///
+    /// Every partition has its own indexes and outboxes, so on a Cluster they work for entities
+    /// that have no hash tag. On every backend, the entities of one transaction then need the same
+    /// hash tag, unless there is only one partition.
+    ///
+    /// The count is part of every key, so it cannot be changed later: opening a namespace with
+    /// another is a [`Configuration`](ErrorKind::Configuration) error. Choose a few times as many as
+    /// the Cluster will ever have primaries.
+    pub fn partitions(self, count: u32) -> Self {
+        Self { partitions: Some(count), ..self }
     }
 
     /// The policy of every call that is not given another.
@@ -84,10 +102,20 @@ impl Settings {
         format!("{}{HELPER_PREFIX}:", self.key_prefix)
     }
 
-    pub(crate) fn validate(&self) -> Result<()> {
+    /// Where a store with these settings keeps its keys, unless the settings are wrong.
+    pub fn root_namespace(&self) -> Result<Namespace> {
+        self.validate()?;
+        Ok(Namespace::new(&self.key_prefix, self.partitions.unwrap_or(0)))
+    }
+
+    fn validate(&self) -> Result<()> {
         let braces: String = self.key_prefix.matches(['{', '}']).collect();
         let problem = if !matches!(&*braces, "" | "{}") || self.key_prefix.contains("{}") {
             "braces in a namespace must form one hash tag that is not empty, as in `{shop}`"
+        } else if self.partitions.is_some_and(|count| !(1..=MAX_PARTITIONS).contains(&count)) {
+            "`partitions` must be from 1 to 1,024"
+        } else if self.partitions.is_some() && !braces.is_empty() {
+            "braces in a namespace would put all `partitions` in one slot: leave out one or the other"
         } else if self.max_entity_size > MAX_COMMIT_SIZE {
             "`max_entity_size` cannot be above 256 MiB"
         } else if self.max_waiting_calls == 0 {

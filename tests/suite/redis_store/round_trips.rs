@@ -7,22 +7,24 @@ use super::rig::*;
 #[tokio::test]
 async fn creates_increments_and_conditional_deletes_read_nothing() {
     let Rig { proxy, store, .. } = &Rig::start(Mode::Script).await;
+    let on_connecting = proxy.count("HGETALL");
     open_accounts(store, [100]).await;
     assert_eq!(increment(store, 100).await.unwrap(), 1);
     let accounts = store.repository::<Account>();
     let created = accounts.create(Account::empty(101)).await.unwrap();
     accounts.delete_if(&101, &created.version).await.unwrap();
-    assert_eq!(proxy.count("HGETALL"), 0);
+    assert_eq!(proxy.count("HGETALL"), on_connecting);
 }
 
 #[tokio::test]
 async fn a_recent_record_spares_an_update_its_read_but_answers_nothing_by_itself() {
     let Rig { proxy, store, rival, .. } = &Rig::start(Mode::Script).await;
+    let on_connecting = proxy.count("HGETALL");
     open_accounts(store, [100]).await;
     assert_eq!(credit(store, 100).await.unwrap(), 1);
     assert_eq!(credit(rival, 100).await.unwrap(), 2);
     assert_eq!(credit(store, 100).await.unwrap(), 3);
-    assert_eq!(proxy.count("HGETALL"), 0);
+    assert_eq!(proxy.count("HGETALL"), on_connecting);
 
     assert_eq!(credit(rival, 100).await.unwrap(), 4);
     assert_eq!(balance(store, 100).await, Some(4));

@@ -45,8 +45,7 @@ impl<T: Versioned> Repo<T> {
 
     /// Also gives the size of the record.
     async fn migrate_key(&self, key: Key) -> (Result<Fate>, usize) {
-        let namespace = self.store.context.namespace();
-        let claim = codec::claim::<T>(namespace, &key);
+        let claim = codec::claim::<T>(self.store.context.prefix_of(&key), &key);
         let (mut fate, mut size) = (Fate::Passed, 0);
         let plan = |planner: &mut Planner<'_>| {
             (fate, size) = (Fate::Passed, planner.record().size());

@@ -71,7 +71,7 @@ impl<T: Versioned> Repo<T> {
     }
 
     fn key(&self, id: &T::Id<'_>) -> Result<Key> {
-        codec::key_of::<T>(self.store.context.namespace(), id)
+        codec::key_in::<T>(self.store.context.namespace(), id)
     }
 
     #[inline]
@@ -84,7 +84,11 @@ impl<T: Versioned> Repo<T> {
 impl<T: Versioned> Repository<T> for Repo<T> {
     async fn get(&self, id: &T::Id<'_>) -> Result<Option<Stored<T>>> {
         let call = self.begin("get", self.key(id)?)?;
-        entity_in(self.store.context.namespace(), call.key(), &call.read_entity::<T>().await?)
+        entity_in(
+            self.store.context.prefix_of(call.key()),
+            call.key(),
+            &call.read_entity::<T>().await?,
+        )
     }
 
     async fn apply(

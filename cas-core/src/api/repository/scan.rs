@@ -80,16 +80,20 @@ impl<T: Versioned> Repo<T> {
     async fn page(&self, cursor: Option<&str>) -> Result<Page> {
         let context = &self.store.context;
         let namespace = context.namespace();
-        let prefix = codec::keys_begin::<T>(namespace);
-        let call = self.begin("scan", Key::from(&*prefix))?;
+        let prefix = namespace.keys_from(&codec::keys_begin::<T>(""));
+        let call = self.begin("scan", Key::from(&*prefix.to_string()))?;
         let mut page = call.query(|| context.engine.backend.scan(&prefix, cursor)).await?;
-        page.keys.retain(|key| codec::claim::<T>(namespace, key) != Claim::None);
+        page.keys.retain(|key| codec::claim::<T>(namespace.prefix_of(key), key) != Claim::None);
+        if namespace.partitions().is_some() {
+            // No id leads to a key in another partition than its own.
+            page.keys.retain(|key| namespace.key(namespace.name_of(key)) == *key);
+        }
         Ok(page)
     }
 
     /// The entity in a record that the scan has found, unless that is something else.
     fn scanned(&self, key: &Key, record: &Record) -> Result<Option<Stored<T>>> {
-        let namespace = self.store.context.namespace();
+        let namespace = self.store.context.prefix_of(key);
         let is_entity = codec::claim::<T>(namespace, key).admits::<T>(namespace, key, record)?;
         if is_entity { entity_in(namespace, key, record) } else { Ok(None) }
     }

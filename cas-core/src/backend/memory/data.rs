@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use crate::backend::{Commit, CommitOutcome, Effect, Page, Turn, TurnOutcome, TurnRequest};
-use crate::model::{Error, ErrorKind, Key, Record, Result, Ttl};
+use crate::model::{Error, ErrorKind, Key, KeyPrefix, Record, Result, Ttl};
 
 const PAGE_KEYS: usize = 1024;
 /// In milliseconds, and late enough that no wait for a turn began before 0.
@@ -68,10 +68,11 @@ impl Data {
         Some(self.entries.get(key)?.expires? - Instant::now())
     }
 
-    pub fn page(&self, prefix: &str, cursor: Option<&str>) -> Page {
-        let start = cursor.map_or(Bound::Included(prefix), Bound::Excluded).map(Key::from);
+    pub fn page(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Page {
+        let start = cursor.map_or(Bound::Included(&*prefix.start), Bound::Excluded).map(Key::from);
         let keys = self.entries.range((start, Bound::Unbounded)).map(|(key, _)| key);
-        let keys = keys.take_while(|key| key.as_str().starts_with(prefix)).take(PAGE_KEYS);
+        let keys = keys.take_while(|key| key.as_str().starts_with(&prefix.start));
+        let keys = keys.filter(|key| prefix.matches(key.as_str())).take(PAGE_KEYS);
         let keys: Vec<Key> = keys.cloned().collect();
         Page { next: keys.get(PAGE_KEYS - 1).map(Key::to_string), keys }
     }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::backend::{Backend, Commit, CommitOutcome, Page, TurnOutcome, TurnRequest};
-use crate::model::{Error, ErrorKind, Key, Record, Result};
+use crate::model::{Error, ErrorKind, Key, KeyPrefix, Record, Result};
 pub(crate) use data::Data;
 
 /// A mishap for [`MemoryStore::inject`](crate::MemoryStore::inject) to stage.
@@ -103,7 +103,7 @@ impl Backend for MemoryBackend {
         Ok(self.reach()?.time_to_live(key))
     }
 
-    async fn scan(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
+    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<Page> {
         Ok(self.reach()?.page(prefix, cursor))
     }
 

@@ -20,6 +20,7 @@ pub mod migration;
 pub mod nesting;
 pub mod outbox;
 pub mod outsiders;
+pub mod partitions;
 pub mod races;
 pub mod rules;
 pub mod scan;

@@ -128,7 +128,7 @@ pub async fn keys_must_share_a_slot(scene: &Scene) -> Result<()> {
         tx.create(Wallet::new(0, 1)).await?;
         tx.create(Wallet { bank: "zenith".into(), ..Wallet::new(0, 1) }).await
     });
-    if slot(first) == slot(second) {
+    if slot(first) == slot(second) && scene.ours.context.namespace().partitions().is_none() {
         create.await?;
         assert_eq!(scene.balances().await?, [Some(1)]);
     } else {

@@ -10,7 +10,7 @@ mod visit;
 
 use std::sync::Arc;
 
-use cas_core::backend::Page;
+use cas_core::backend::{KeyPrefix, Page};
 use cas_core::{Error, ErrorKind, Result};
 
 use crate::client::slot::{slot_of, tagged_slot};
@@ -24,7 +24,7 @@ const MAX_SETBACKS: u32 = 16;
 
 pub(crate) async fn page(
     topology: &Arc<Topology>,
-    prefix: &str,
+    prefix: &KeyPrefix,
     cursor: Option<&str>,
 ) -> Result<Page> {
     let mut cursor = match cursor.map(Cursor::parse) {
@@ -63,7 +63,7 @@ fn slots_under(topology: &Topology) -> Slots {
 /// The next page of the cursor's pass, unless there is none or it has to be given up.
 async fn resume(
     topology: &Arc<Topology>,
-    prefix: &str,
+    prefix: &KeyPrefix,
     cursor: &mut Cursor,
 ) -> Result<Option<Visit>> {
     let Some(before) = cursor.pass.take() else { return Ok(None) };
@@ -96,7 +96,7 @@ fn is_same(topology: &Topology, before: &Process, now: &Process) -> bool {
 }
 
 /// The first page of a pass over any server that can cover some of the slots left.
-async fn begin(topology: &Arc<Topology>, prefix: &str, cursor: &Cursor) -> Result<Visit> {
+async fn begin(topology: &Arc<Topology>, prefix: &KeyPrefix, cursor: &Cursor) -> Result<Visit> {
     let mut tried = Vec::new();
     for slot in cursor.left.iter() {
         let shard = topology.shard_of(slot);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use cas_core::backend::KeyPrefix;
 use cas_core::{Error, ErrorKind, Key, Result};
 
 use super::cursor::{Pass, Process};
@@ -25,7 +26,7 @@ pub(super) struct Visit {
 pub(super) async fn visit(
     topology: &Arc<Topology>,
     node: &Node,
-    prefix: &str,
+    prefix: &KeyPrefix,
     slots: &Slots,
     before: Option<&Pass>,
 ) -> Result<Visit> {
@@ -53,9 +54,11 @@ pub(super) async fn visit(
     let page = page.and_then(Reply::list);
     let page = page.and_then(|mut parts| parts.next()?.str().zip(parts.next()?.list()));
     let page = page.filter(|(position, _)| !position.contains(' '));
-    let (position, keys) = page.ok_or_else(|| garbled(&Key::from(prefix), ErrorKind::Rejected))?;
+    let (position, keys) =
+        page.ok_or_else(|| garbled(&Key::from(&*prefix.start), ErrorKind::Rejected))?;
     // No id is escaped to anything but UTF-8, so other keys are not ours.
-    let keys = keys.filter_map(Reply::str).map(Key::from).collect();
+    let keys =
+        keys.filter_map(Reply::str).filter(|key| prefix.matches(key)).map(Key::from).collect();
 
     let mut covering = slots.clone();
     match nodes.map(Reply::str) {
@@ -101,14 +104,21 @@ async fn settled_among(slots: &Slots, topology: &Arc<Topology>, node: &Node) -> 
     settled.filter_map(Result::transpose).collect()
 }
 
-/// The glob pattern for the keys that begin with `prefix`.
-fn pattern_for(prefix: &str) -> String {
-    let mut pattern = String::with_capacity(prefix.len() + 1);
-    for character in prefix.chars() {
+/// A glob pattern for the keys that begin with `prefix`. With partitions it matches a few others too.
+fn pattern_for(prefix: &KeyPrefix) -> String {
+    match &prefix.after_tag {
+        None => format!("{}*", literally(&prefix.start)),
+        Some(after) => format!("{}{{*}}:{}*", literally(&prefix.start), literally(after)),
+    }
+}
+
+fn literally(text: &str) -> String {
+    let mut pattern = String::with_capacity(text.len());
+    for character in text.chars() {
         if matches!(character, '*' | '?' | '[' | ']' | '\\') {
             pattern.push('\\');
         }
         pattern.push(character);
     }
-    pattern + "*"
+    pattern
 }

@@ -26,7 +26,7 @@ use super::guard::Notes;
 use super::text::{PlainSerializer, is_ambiguous};
 use super::{Buffer, MAX_KEY_LEN, Text};
 use crate::entity::{IdPart, Schema, Versioned};
-use crate::model::{Error, ErrorKind, HELPER_PREFIX, Key, Result};
+use crate::model::{Error, ErrorKind, HELPER_PREFIX, Key, Namespace, Result};
 
 /// A key, or a part of one, while it is being written.
 type KeyBytes = ArrayVec<u8, MAX_KEY_LEN>;
@@ -40,10 +40,10 @@ pub(crate) fn is_reserved_key(name: &str) -> bool {
 }
 
 /// The namespace of the scope called `name`. Escaping keeps the name to one segment.
-pub(crate) fn scope_namespace(parent: &str, name: &str) -> Result<String> {
+pub(crate) fn scope_namespace(parent: &Namespace, name: &str) -> Result<Namespace> {
     let namespace =
-        escaped::escape_text(name).map(|name| format!("{parent}{SCOPE_PREFIX}:{name}:"));
-    namespace.filter(|it| !name.is_empty() && it.len() < MAX_KEY_LEN).ok_or_else(|| {
+        escaped::escape_text(name).map(|name| parent.within(&format!("{SCOPE_PREFIX}:{name}:")));
+    namespace.filter(|it| !name.is_empty() && it.untagged().len() < MAX_KEY_LEN).ok_or_else(|| {
         let message = format!(
             "the name of a scope cannot be empty, and must leave room in a key of {MAX_KEY_LEN} bytes"
         );
@@ -51,7 +51,22 @@ pub(crate) fn scope_namespace(parent: &str, name: &str) -> Result<String> {
     })
 }
 
-/// The key of the entity with `id`. The namespace is empty or ends with a colon.
+/// The key of the entity with `id`, in its partition.
+#[inline]
+pub(crate) fn key_in<T: Versioned>(namespace: &Namespace, id: &T::Id<'_>) -> Result<Key> {
+    if namespace.partitions().is_none() {
+        return key_of::<T>(namespace.untagged(), id);
+    }
+    let key = namespace.key(key_of::<T>("", id)?.as_str());
+    // Spelling it again finds the part that makes it too long.
+    if key.as_str().len() > MAX_KEY_LEN {
+        key_of::<T>(namespace.prefix_of(&key), id)
+    } else {
+        Ok(key)
+    }
+}
+
+/// The key of the entity with `id`. The namespace is all that is before its name.
 pub(crate) fn key_of<T: Versioned>(namespace: &str, id: &T::Id<'_>) -> Result<Key> {
     let mut key = KeyBytes::new();
     let mut writer = KeyWriter::new(&T::SCHEMA, &mut key);
