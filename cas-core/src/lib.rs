@@ -28,6 +28,7 @@
 //! | describe an entity | [`Versioned`](derive@Versioned) |
 //! | read and update one | [`Repository`], [`Change`], [`Increment`], [`Expiry`] |
 //! | update several at once, or publish with an update | [`Transaction`], [`Outbox`] |
+//! | act on what was published, now or later | [`Consumer`], [`Change::publish_after`] |
 //! | retire an upgrade, or keep tenants apart | [`Repository::migrate`], [`StoreHandle::scoped`] |
 //! | set deadlines and limits | [`RetryPolicy`], [`Settings`] |
 //! | handle failures, and watch for contention | [`Error`], [`Stats`] |
@@ -56,7 +57,8 @@ mod api;
 pub mod conformance;
 
 pub use api::{
-    AsId, Inspection, MemoryStore, Migration, Repo, Repository, StoreHandle, Transaction,
+    AsId, Backlog, Consumer, DeadLetter, Delivery, Inspection, MemoryStore, Migration, Repo,
+    Repository, StoreHandle, Transaction,
 };
 pub use attempt::Locking;
 pub use backend::memory::Fault;

@@ -4,10 +4,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use cas_core::backend::{
     Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Page,
-    Partitioning, TurnOutcome, TurnRequest,
+    Partitioning, Streams, TurnOutcome, TurnRequest,
 };
 use cas_core::{Error, ErrorKind, Key, Record, Result};
 
+use crate::client::listener::Listeners;
 use crate::client::topology::Topology;
 use crate::client::{read, scan};
 use crate::commit::Committer;
@@ -17,6 +18,7 @@ pub(crate) struct RedisBackend {
     pub topology: Arc<Topology>,
     pub committer: Committer,
     pub partitioning: Partitioning,
+    pub listeners: Listeners,
 }
 
 #[async_trait]
@@ -68,7 +70,12 @@ impl Backend for RedisBackend {
         self.committer.prove(&self.topology, replicas).await
     }
 
+    fn streams(&self) -> Option<&dyn Streams> {
+        Some(self)
+    }
+
     async fn close(&self) {
+        self.listeners.close();
         self.topology.close();
     }
 

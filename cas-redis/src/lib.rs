@@ -28,6 +28,7 @@ mod builder;
 mod client;
 mod commit;
 mod store;
+mod streams;
 
 pub use builder::Builder;
 pub use client::credentials::Credentials;

@@ -81,7 +81,8 @@ impl Data {
     }
 
     fn publish(&mut self, commit: &Commit) {
-        for Effect::Append(message) in &commit.effects {
+        for effect in &commit.effects {
+            let Effect::Append(message) = effect else { unreachable!("{effect:?}") };
             self.streams.entry(message.stream.clone()).or_default().push(message.body.clone());
         }
     }

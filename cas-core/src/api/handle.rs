@@ -1,7 +1,7 @@
 use std::fmt;
 use std::future::Future;
 
-use crate::api::{Repo, Transaction};
+use crate::api::{Consumer, Repo, Transaction};
 use crate::attempt::{Context, run_transaction};
 use crate::backend::Backend;
 use crate::entity::{Outbox, Versioned};
@@ -119,6 +119,14 @@ impl StoreHandle {
         copy
     }
 
+    /// A member of the consumer group called `group`, which reads `outbox` in every partition.
+    ///
+    /// The group is created if need be, and then starts at the oldest message kept. It keeps messages
+    /// in the outbox until it has acknowledged them, or is [deleted](Consumer::delete_group).
+    pub fn consumer<M>(&self, outbox: &Outbox<M>, group: &str) -> Consumer<M> {
+        Consumer::new(&self.context, outbox, group)
+    }
+
     /// The keys of the streams behind `outbox`, for consumers that do not use this library.
     ///
     /// There is one in each [partition](Settings::partitions), or just one if the store has no
@@ -153,12 +161,12 @@ impl StoreHandle {
         self.context.engine.backend.check_health(self.context.replicas).await
     }
 
-    /// Lets the commits that are under way finish, then lets go of the connections.
+    /// Lets the commits and acknowledgements that are under way finish, then lets go of the connections.
     ///
     /// From now on, calls on any clone that have not yet joined a commit fail with
     /// [`Closed`](crate::ErrorKind::Closed).
     pub async fn close(&self) {
-        self.context.engine.close().await;
+        self.context.engine.close(self.context.policy.deadline).await;
     }
 }
 

@@ -91,7 +91,7 @@ impl MemoryStore {
         data.set_record(key, record);
     }
 
-    /// Removes and returns the messages of `outbox`, oldest first. With partitions, those of one
+    /// Removes and returns the messages of `outbox` that are due, oldest first. With partitions, those of one
     /// partition come before those of the next.
     pub fn take_messages<M: Serialize + DeserializeOwned>(
         &self,
@@ -108,10 +108,10 @@ impl MemoryStore {
     ) -> Result<Vec<M>> {
         let keys = scope.outbox_keys(outbox);
         let mut data = self.data.lock();
-        let messages = keys.iter().flat_map(|key| data.stream(key)).map(|body| outbox.decode(body));
-        messages
-            .collect::<Result<_>>()
-            .inspect(|_| keys.iter().for_each(|key| data.remove_stream(key)))
+        let streams = &mut data.streams;
+        keys.iter().for_each(|key| streams.release_due(&scope.context.schedule_of(key), key));
+        let messages = keys.iter().flat_map(|key| streams.bodies(key)).map(|it| outbox.decode(&it));
+        messages.collect::<Result<_>>().inspect(|_| keys.iter().for_each(|key| streams.clear(key)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! What applications call.
 
+mod consumer;
 #[cfg(test)]
 mod contention_tests;
 mod handle;
@@ -7,6 +8,7 @@ mod memory;
 mod repository;
 mod transaction;
 
+pub use consumer::{Backlog, Consumer, DeadLetter, Delivery};
 pub use handle::StoreHandle;
 pub use memory::MemoryStore;
 pub use repository::{AsId, Inspection, Migration, Repo, Repository};

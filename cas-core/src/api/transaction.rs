@@ -1,12 +1,13 @@
 use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::{BoxFuture, try_join_all};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::AsId;
+use super::{AsId, Delivery};
 use crate::attempt::ReadSet;
 use crate::engine::Guess;
 use crate::entity::{Change, Condition, Outbox, Versioned};
@@ -118,7 +119,50 @@ impl Transaction {
         outbox: &Outbox<M>,
         message: &M,
     ) -> Result<()> {
-        self.0.publish(outbox.encode(message)?)
+        self.publish_after(Duration::ZERO, outbox, message)
+    }
+
+    /// Like [`publish`](Self::publish), for a message that is
+    /// [delivered after `delay`](Change::publish_after).
+    pub fn publish_after<M: Serialize + DeserializeOwned>(
+        &self,
+        delay: Duration,
+        outbox: &Outbox<M>,
+        message: &M,
+    ) -> Result<()> {
+        self.0.publish(outbox.encode(delay, message)?)
+    }
+
+    /// Acknowledges `delivery` in this transaction's commit, which fails unless the message is still
+    /// due. So however often it is delivered, its effect on entities happens once.
+    ///
+    /// ```
+    /// # use cas_core::{ErrorKind, MemoryStore, Outbox, Repository, Versioned};
+    /// # #[derive(Versioned, Clone)]
+    /// # struct Account { id: u64, balance: i64 }
+    /// static REFUNDS: Outbox<(u64, i64)> = Outbox::new("refunds");
+    ///
+    /// # #[tokio::main] async fn main() -> cas_core::Result<()> {
+    /// # let store = MemoryStore::new();
+    /// # store.repository().create(Account { id: 7, balance: 0 }).await?;
+    /// # store.transaction(async |tx| tx.publish(&REFUNDS, &(7, 30))).await?;
+    /// let delivery = store.consumer(&REFUNDS, "bank").next().await?;
+    /// let (id, amount) = delivery.message;
+    /// let refund = || store.transaction(async |tx| {
+    ///     tx.modify(&id, |account: &mut Account| account.balance += amount).await?;
+    ///     tx.ack(&delivery)
+    /// });
+    /// refund().await?;
+    /// assert_eq!(refund().await.unwrap_err().kind(), ErrorKind::AlreadyAcknowledged);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the message and the transaction's entities
+    /// are in different partitions or Cluster slots. A message is where the commit was that published it.
+    pub fn ack<M>(&self, delivery: &Delivery<M>) -> Result<()> {
+        delivery.ack_in(&self.0)
     }
 
     async fn overwrite<T: Versioned>(

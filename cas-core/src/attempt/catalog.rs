@@ -13,6 +13,7 @@ pub(crate) struct Catalog {
     namespace: String,
     entries: RwLock<HashMap<TypeId, Entry>>,
     transactions: OnceLock<Topic>,
+    consumers: OnceLock<Topic>,
 }
 
 struct Entry {
@@ -27,12 +28,18 @@ struct Entry {
 impl Catalog {
     pub fn new(settings: &Settings) -> Self {
         let namespace = settings.key_prefix.strip_suffix(':').unwrap_or_default().to_owned();
-        Self { namespace, entries: RwLock::default(), transactions: OnceLock::new() }
+        let (transactions, consumers) = Default::default();
+        Self { namespace, entries: RwLock::default(), transactions, consumers }
     }
 
     pub fn transactions(&self) -> &Topic {
         self.transactions
             .get_or_init(|| Topic::new(0, &self.namespace, "_transaction", Scope::WHOLE))
+    }
+
+    /// The topic of the requests that consumers make for themselves.
+    pub fn consumers(&self) -> &Topic {
+        self.consumers.get_or_init(|| Topic::new(0, &self.namespace, "_consumer", Scope::WHOLE))
     }
 
     /// The topic of `T`, unless its keys could be those of a type that was here first.

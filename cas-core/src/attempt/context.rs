@@ -62,7 +62,7 @@ impl Context {
     }
 
     /// Checks a message, and moves it into the namespace.
-    pub(super) fn address(&self, message: Message) -> Result<Message> {
+    pub fn address(&self, message: Message) -> Result<Message> {
         let (name, limit) = (message.stream.as_str(), self.settings.max_entity_size);
         let stream = self.namespace.key(name);
         let problem = if name.is_empty() || codec::is_reserved_key(name) {

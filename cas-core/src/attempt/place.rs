@@ -8,12 +8,35 @@ use crate::model::{Error, ErrorKind, Key, Result};
 pub(super) struct Place {
     /// The first key that its own name has placed.
     first: Option<Key>,
+    /// Where the first message that it acknowledges is.
+    origin: Option<Origin>,
+}
+
+/// The stream in which a message was published.
+pub(crate) struct Origin {
+    pub stream: Key,
+    /// Whether the message is there because its commit was, and not because of the outbox's name.
+    pub followed_commit: bool,
 }
 
 impl Place {
     /// Takes in the key of an entity.
     pub fn admit(&mut self, context: &Context, key: &Key) -> Result<()> {
+        self.origin.iter().try_for_each(|origin| origin.check_beside(context, key))?;
         context.check_same_slot(key, self.first.get_or_insert_with(|| key.clone()))
+    }
+
+    /// Takes in a message that the transaction acknowledges.
+    pub fn admit_origin(&mut self, context: &Context, origin: Origin) -> Result<()> {
+        self.first.iter().try_for_each(|key| origin.check_beside(context, key))?;
+        match &self.origin {
+            Some(other) if origin.followed_commit => origin.check_beside(context, &other.stream),
+            Some(other) => other.check_beside(context, &origin.stream),
+            None => {
+                self.origin = Some(origin);
+                Ok(())
+            }
+        }
     }
 
     /// Takes in the key of an outbox. One that is in every partition decides nothing.
@@ -23,7 +46,27 @@ impl Place {
 
     /// A key that is where the commit is.
     pub fn key(&self) -> Option<&Key> {
-        self.first.as_ref()
+        self.first.as_ref().or(self.origin.as_ref().map(|origin| &origin.stream))
+    }
+}
+
+impl Origin {
+    fn check_beside(&self, context: &Context, key: &Key) -> Result<()> {
+        let is_beside = match self.followed_commit {
+            true => context.namespace().share_partition(key, &self.stream),
+            false => context.check_same_slot(key, &self.stream).is_ok(),
+        };
+        if is_beside {
+            return Ok(());
+        }
+        let message = format!(
+            "cannot be in one commit with the acknowledgement of a message from {}, which is in \
+             another partition or Cluster slot: give it the `#[versioned(hash_tag)]` of the commit \
+             that published the message, or make the change with \
+             `transaction_once(&delivery.id(), ..)` and then call `delivery.ack()`",
+            self.stream
+        );
+        Err(Error::at(key, ErrorKind::InvalidInput, message))
     }
 }
 

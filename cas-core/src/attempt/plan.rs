@@ -3,10 +3,10 @@
 use super::{Context, Topic};
 use crate::backend::{Action, Effect, Update};
 use crate::entity::codec::{self, Claim, Draft};
-use crate::entity::{Change, Condition, Expiry, Intent, Rewrite, Versioned};
+use crate::entity::{Change, Condition, Expiry, Intent, Outgoing, Rewrite, Versioned};
 use crate::model::{
-    Error, ErrorKind, Key, MAX_COMMIT_ITEMS, MAX_COMMIT_SIZE, Message, Patch, Record, Result,
-    Scope, Stored, Ttl, Version,
+    Error, ErrorKind, Key, MAX_COMMIT_ITEMS, MAX_COMMIT_SIZE, Patch, Record, Result, Scope, Stored,
+    Ttl, Version,
 };
 
 /// What an attempt will do to one key, and what its caller gets if that is committed.
@@ -252,12 +252,14 @@ impl<'a> Planner<'a> {
     }
 
     /// The effects of `messages`, if they fit in one commit with `record`.
-    fn effects(&self, messages: Vec<Result<Message>>, record: &Record) -> Result<Vec<Effect>> {
+    fn effects(&self, messages: Vec<Result<Outgoing>>, record: &Record) -> Result<Vec<Effect>> {
         check_item_count(self.key, 1 + messages.len())?;
-        let append = |message: Result<Message>| {
-            let mut message = self.context.address(message?)?;
-            self.context.bring_stream(&mut message.stream, self.key)?;
-            Ok(Effect::Append(message))
+        let append = |message: Result<Outgoing>| {
+            let (mut stream, mut effect) = self.context.effect_of(message?)?;
+            // This has an error name the outbox, and not its schedule.
+            self.context.bring_stream(&mut stream, self.key)?;
+            self.context.bring_effect(&mut effect, self.key)?;
+            Ok(effect)
         };
         let effects = messages.into_iter().map(append).collect::<Result<Vec<_>>>()?;
         check_commit_size(

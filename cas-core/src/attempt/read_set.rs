@@ -12,11 +12,11 @@ use super::caller::{Caller, Ticket};
 use super::place::Place;
 use super::plan::{check_commit_size, check_item_count};
 use super::retry::Standing;
-use super::{Attempt, Call, Context, Plan, Planner, entity_in};
-use crate::backend::{Action, Effect};
+use super::{Attempt, Call, Context, Origin, Plan, Planner, entity_in};
+use crate::backend::{Action, Effect, Take};
 use crate::engine::{Edit, Guess, KeyId, Keys, Need, Obstacle, Proposal, Run, View};
-use crate::entity::{Expiry, Versioned, codec};
-use crate::model::{Error, ErrorKind, Key, Message, Record, Result, Scope, Stored};
+use crate::entity::{Expiry, Outgoing, Versioned, codec};
+use crate::model::{Error, ErrorKind, Key, Record, Result, Scope, Stored};
 
 pub(crate) struct ReadSet {
     context: Context,
@@ -214,12 +214,23 @@ impl ReadSet {
         after.into_entity(self.context.prefix_of(key), key, 0)
     }
 
-    pub fn publish(&self, message: Message) -> Result<()> {
-        let message = self.context.address(message)?;
+    pub fn publish(&self, message: Outgoing) -> Result<()> {
+        let (stream, effect) = self.context.effect_of(message)?;
         let mut work = self.work()?;
-        work.make_room(&message.stream, 1)?;
-        work.place.admit_stream(&self.context, &message.stream)?;
-        work.effects.push(Effect::Append(message));
+        work.make_room(&stream, 1)?;
+        work.place.admit_stream(&self.context, &stream)?;
+        work.effects.push(effect);
+        Ok(())
+    }
+
+    /// Adds the acknowledgement of a message from `origin`, unless the attempt has it already.
+    pub fn ack(&self, origin: Origin, ack: Take) -> Result<()> {
+        let mut work = self.work()?;
+        if work.effects.iter().filter_map(Effect::take).all(|it| it.guard != ack.guard) {
+            work.make_room(&origin.stream, 1)?;
+            work.place.admit_origin(&self.context, origin)?;
+            work.effects.push(Effect::Take(Box::new(ack)));
+        }
         Ok(())
     }
 
@@ -250,9 +261,7 @@ impl ReadSet {
             return Ok(Attempt { output: (), proposal: None, run, ended });
         };
         for effect in &mut proposal.effects {
-            match effect {
-                Effect::Append(message) => self.context.bring_stream(&mut message.stream, &key)?,
-            }
+            self.context.bring_effect(effect, &key)?;
         }
         check_commit_size(&key, proposal.size())?;
         // The call has the locks from here on.

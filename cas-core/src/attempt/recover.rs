@@ -27,7 +27,9 @@ impl Call<'_> {
             let is_ours = |key| self.pinned.iter().any(|it| merger.name(it.id).0 == key);
             named.is_some_and(|error| error.key().is_none_or(is_ours))
         });
-        self.progress.cause = named.cloned().or(self.progress.cause.take());
+        // Only a commit that went alone shows whose acknowledgement that was.
+        let cause = named.filter(|error| error.kind() != ErrorKind::AlreadyAcknowledged);
+        self.progress.cause = cause.cloned().or(self.progress.cause.take());
         self.stats.conflicts += u64::from(matches!(setback, Setback::Lost { .. }));
         let history = &mut self.progress.history;
         history.note_setback(

@@ -1,8 +1,8 @@
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::{Sending, Step};
-use crate::model::{Key, Message, Record};
+use super::{Effect, Sending, Step};
+use crate::model::{Key, Record};
 
 /// Checked steps on distinct keys of one slot, and effects, applied all or nothing.
 #[derive(Debug)]
@@ -13,13 +13,6 @@ pub struct Commit {
     pub effects: Vec<Effect>,
     /// Its deadline and its resends.
     pub sending: Sending,
-}
-
-/// A write that rests on no check of its own, so it never conflicts.
-#[derive(Clone, Debug)]
-pub enum Effect {
-    /// Append an entry to a stream.
-    Append(Message),
 }
 
 /// How a backend answered a commit.
@@ -60,22 +53,6 @@ impl Commit {
     #[inline]
     pub fn writes(&self) -> bool {
         !self.effects.is_empty() || self.steps.iter().any(|step| step.action.writes())
-    }
-}
-
-impl Effect {
-    /// The key that this effect writes.
-    pub fn key(&self) -> &Key {
-        match self {
-            Self::Append(message) => &message.stream,
-        }
-    }
-
-    /// Roughly the bytes that it writes.
-    pub(crate) fn size(&self) -> usize {
-        match self {
-            Self::Append(message) => message.body.len(),
-        }
     }
 }
 

@@ -13,25 +13,31 @@
 //! conformance suite (the `conformance` feature).
 
 mod commit;
+mod effect;
 mod increment;
 mod judge;
 pub(crate) mod memory;
 mod partitioning;
 mod sending;
 mod step;
+mod streams;
 mod turn;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub use crate::model::{Addition, KeyPrefix, Message, Namespace, Scope, Ttl, slot};
+pub use crate::model::{
+    Addition, Entry, EntryFields, EntryId, KeyPrefix, Message, Namespace, Scope, Ttl, slot,
+};
 use crate::model::{Key, Record, Result};
-pub use commit::{Commit, CommitOutcome, Effect};
+pub use commit::{Commit, CommitOutcome};
+pub use effect::{Delay, Delayed, Effect, Forward, Item, Take};
 pub use increment::{IncrementOutcome, IncrementRequest};
 pub use partitioning::Partitioning;
 pub use sending::{Sending, outage_pause};
 pub use step::{Action, Check, Step, Update};
+pub use streams::{Feed, Mark, Pending, Streams, Survey};
 pub use turn::{Turn, TurnAction, TurnId, TurnOutcome, TurnRequest};
 
 /// Where records are kept.
@@ -86,6 +92,11 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Checks that commits can be made everywhere, and be confirmed by `replicas` replicas.
     async fn check_health(&self, replicas: u32) -> Result<()>;
+
+    /// Its consumer groups, if it has any.
+    fn streams(&self) -> Option<&dyn Streams> {
+        None
+    }
 
     /// Lets go of connections. Nothing is in flight, and no request follows.
     async fn close(&self) {}

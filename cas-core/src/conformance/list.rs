@@ -7,6 +7,15 @@ use super::{Case, cases};
 #[macro_export]
 macro_rules! __conformance_cases {
     ([$($callback:tt)*] $($arguments:tt)*) => { $($callback)*! { $($arguments)*
+        acknowledgements {
+            only_the_first_commit_of_a_message_has_its_effect
+            stores_that_race_for_each_message_apply_it_once
+            a_repeat_in_a_merged_commit_fails_alone
+            a_transaction_that_fails_acknowledges_nothing
+            a_message_that_was_acknowledged_by_itself_is_not_due
+            a_message_is_beside_the_entity_that_published_it
+            entities_in_another_partition_are_refused_with_the_remedies
+        }
         adoption {
             an_unversioned_hash_has_a_version_that_follows_its_content
             only_one_of_two_stores_adopts
@@ -63,11 +72,36 @@ macro_rules! __conformance_cases {
             a_deadline_during_the_commit_leaves_the_outcome_unknown
             close_lets_a_commit_finish_and_refuses_new_calls
         }
+        consumers {
+            a_new_group_gets_every_kept_message_in_order
+            each_message_goes_to_one_member_of_each_group
+            each_scope_is_woken_by_its_own_messages
+            every_partition_is_read
+            a_message_comes_again_until_it_is_acknowledged
+            a_dead_letter_can_be_replayed_to_its_own_group
+            a_message_that_does_not_decode_stops_no_other
+            a_call_for_a_message_can_be_cancelled
+            what_was_read_ahead_and_not_used_is_given_back
+            closing_the_store_stops_consumers_and_loses_nothing
+            a_message_is_kept_until_every_group_has_acknowledged_it
+            the_backlog_counts_what_is_not_acknowledged
+            any_name_but_the_empty_one_makes_a_group_of_its_own
+            a_key_that_is_no_stream_fails_its_consumer
+        }
         crowds {
             transactions_whose_second_key_depends_on_the_first_all_finish
             transactions_that_await_in_between_all_finish
             a_waiter_that_is_never_polled_holds_up_nobody
             a_change_that_nobody_waits_for_is_dropped_unsent
+        }
+        delays {
+            a_message_waits_for_its_time_and_holds_up_no_other
+            a_sooner_message_wakes_a_consumer_that_waits_for_a_later
+            it_outlives_its_publisher_and_reaches_each_group_once
+            only_the_attempt_that_is_committed_schedules
+            it_comes_in_the_partition_of_its_commit
+            an_outbox_without_a_hash_tag_can_delay_too
+            a_delay_beyond_the_limit_is_refused
         }
         evolution {
             neither_build_loses_the_fields_of_the_other

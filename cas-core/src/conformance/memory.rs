@@ -30,7 +30,7 @@ impl Fixture for MemoryStore {
     }
 
     async fn messages(&self, key: &Key) -> Vec<Vec<u8>> {
-        self.data.lock().stream(key).to_vec()
+        self.data.lock().streams.bodies(key)
     }
 
     fn settings(&self) -> Settings {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::backend::{
-    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Page,
+    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Page, Streams,
     TurnOutcome, TurnRequest,
 };
 use crate::{Key, Record, Result, StoreHandle};
@@ -157,6 +157,10 @@ impl Backend for Tap {
 
     async fn check_health(&self, replicas: u32) -> Result<()> {
         self.backend().check_health(replicas).await
+    }
+
+    fn streams(&self) -> Option<&dyn Streams> {
+        self.backend().streams()
     }
 
     async fn close(&self) {

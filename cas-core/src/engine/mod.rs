@@ -7,6 +7,7 @@
 //! | [`dispatch`] | which requests share a round trip | speed |
 //! | [`recent`] | which reads can be skipped | speed |
 
+mod background;
 mod dispatch;
 mod fairness;
 mod merge;
@@ -15,12 +16,14 @@ mod signal;
 
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::backend::Backend;
 use crate::model::{Error, ErrorKind, Result, Settings, Stats};
+pub(crate) use background::Background;
 use dispatch::Dispatcher;
 pub(crate) use dispatch::{IncrementJob, Incremented, TurnJob};
 pub(crate) use fairness::{Keys, Lock, Manner, Obstacle, Run, Waiter};
@@ -36,6 +39,8 @@ pub(crate) struct Engine {
     /// closure, a codec, an await or a wake-up. Records are shared, so none is copied under it.
     state: Mutex<State>,
     batch_ended: Notify,
+    /// Each [`Background`] has a receiver.
+    closing: watch::Sender<bool>,
 }
 
 pub(crate) struct State {
@@ -58,7 +63,8 @@ impl Engine {
             is_closed: false,
             stats: Vec::new(),
         };
-        Self { backend, state: Mutex::new(state), batch_ended: Notify::new() }
+        let closing = watch::Sender::default();
+        Self { backend, state: Mutex::new(state), batch_ended: Notify::new(), closing }
     }
 
     /// Runs `operation` on the state, then starts the work and wakes the calls that it made ready.
@@ -102,8 +108,9 @@ impl Engine {
     }
 
     /// Refuses new work, finishes what was accepted, and gives up this store's turns.
-    pub async fn close(self: &Arc<Self>) {
+    pub async fn close(self: &Arc<Self>, patience: Duration) {
         self.state.lock().is_closed = true;
+        self.finish_background(patience).await;
         self.drain().await;
         self.with(|state| state.keys.release_every_turn());
         self.drain().await;

@@ -1,8 +1,10 @@
+use std::time::Duration;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::entity::{Expiry, Outbox};
-use crate::model::{Message, Result, Version};
+use crate::entity::{Expiry, Outbox, Outgoing};
+use crate::model::{Result, Version};
 
 /// What to do with an entity: keep it, write it or delete it.
 ///
@@ -36,7 +38,7 @@ pub struct Change<T> {
     pub(crate) intent: Intent<T>,
     pub(crate) condition: Option<Condition>,
     pub(crate) expiry: Option<Expiry>,
-    pub(crate) messages: Vec<Result<Message>>,
+    pub(crate) messages: Vec<Result<Outgoing>>,
 }
 
 #[derive(Clone, Debug)]
@@ -101,12 +103,22 @@ impl<T> Change<T> {
     }
 
     /// Appends `message` to `outbox` if, and only if, this change is committed.
-    pub fn publish<M: Serialize + DeserializeOwned>(
+    pub fn publish<M: Serialize + DeserializeOwned>(self, outbox: &Outbox<M>, message: &M) -> Self {
+        self.publish_after(Duration::ZERO, outbox, message)
+    }
+
+    /// Like [`publish`](Self::publish), but the message is delivered only once `delay` has passed since
+    /// the commit, by the server's clock. A delay can be up to 100 years.
+    ///
+    /// It waits on the server, whatever restarts meanwhile. Any running [`Consumer`](crate::Consumer)
+    /// of the outbox then moves it to the stream, for every group.
+    pub fn publish_after<M: Serialize + DeserializeOwned>(
         mut self,
+        delay: Duration,
         outbox: &Outbox<M>,
         message: &M,
     ) -> Self {
-        self.messages.push(outbox.encode(message));
+        self.messages.push(outbox.encode(delay, message));
         self
     }
 

@@ -19,6 +19,7 @@ pub use expiry::Expiry;
 pub use field::Field;
 pub use increment::{Increment, Integer};
 pub use outbox::Outbox;
+pub(crate) use outbox::Outgoing;
 pub use schema::{FieldSpec, IdPart, Layout, Schema};
 
 use crate::entity::codec::{FieldVisitor, KeyWriter, Reader};

@@ -1,6 +1,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -11,9 +12,8 @@ use crate::model::{Key, Message, Result};
 /// A stream to which commits append messages of type `M`.
 ///
 /// A message is appended in the same commit as the change that publishes it: once if the change is
-/// committed, and not at all otherwise. On Redis the stream is an ordinary one under
-/// `[namespace:]name`, to be read with consumer groups, and is never trimmed. Each entry has one
-/// field, `value`, which holds the message as JSON.
+/// committed, and not at all otherwise. A [`Consumer`](crate::Consumer) reads it. On Redis the stream
+/// is an ordinary one, and each entry has one field, `value`, which holds the message as JSON.
 ///
 /// ```
 /// # use cas_core::{Change, MemoryStore, Outbox, Repository, Versioned};
@@ -39,6 +39,13 @@ pub struct Outbox<M> {
     /// Whether a hash tag in the name is left unescaped.
     verbatim: bool,
     message: PhantomData<fn(M) -> M>,
+}
+
+/// A message that is addressed to its outbox in no namespace yet.
+#[derive(Clone, Debug)]
+pub(crate) struct Outgoing {
+    pub message: Message,
+    pub delay: Duration,
 }
 
 impl<M> Outbox<M> {
@@ -81,10 +88,10 @@ impl<M: Serialize + DeserializeOwned> Outbox<M> {
         codec::decode_message(&self.name().into(), value)
     }
 
-    /// The message, addressed to this outbox in no namespace yet.
-    pub(crate) fn encode(&self, message: &M) -> Result<Message> {
+    pub(crate) fn encode(&self, delay: Duration, message: &M) -> Result<Outgoing> {
         let stream = Key::from(&*self.stream());
-        Ok(Message { body: codec::encode_message(&stream, message)?, stream })
+        let message = Message { body: codec::encode_message(&stream, message)?, stream };
+        Ok(Outgoing { message, delay })
     }
 }
 

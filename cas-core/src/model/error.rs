@@ -32,6 +32,9 @@ pub enum ErrorKind {
     NotFound,
     /// The entity exists already.
     AlreadyExists,
+    /// The message of [`Transaction::ack`](crate::Transaction::ack) is no longer due: it has been
+    /// acknowledged, or has become a dead letter. Go on to the next.
+    AlreadyAcknowledged,
     /// The entity is no longer at the expected version, or the attempt limit was reached.
     Conflict,
     /// An increment would pass its bound or the range of the field's type, or a `counter` its maximum.

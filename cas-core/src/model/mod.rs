@@ -1,6 +1,7 @@
 //! The plain data that every other layer speaks in.
 
 mod addition;
+mod entry;
 mod error;
 mod fields;
 mod key;
@@ -17,6 +18,7 @@ mod ttl;
 mod version;
 
 pub use addition::Addition;
+pub use entry::{Entry, EntryFields, EntryId};
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use fields::same;
 pub use key::Key;

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use cas_core::backend::Take;
 use cas_core::{Error, ErrorKind, Key};
 
 use crate::client::resp::Reply;
@@ -27,6 +28,9 @@ pub(crate) enum Reason {
     CrossSlot,
     NoScript,
     WrongType,
+    NoGroup,
+    /// What a commit takes is gone.
+    Taken,
     Credentials,
     ScriptingDenied,
     KeyDenied,
@@ -42,6 +46,8 @@ pub(crate) enum Reason {
 /// The first match decides. Redis 6.2 wraps a script's errors in `ERR`, so codes are looked for
 /// among the words, and what has no code of its own in any version is known by its wording.
 const SIGNS: &[(&str, Reason)] = &[
+    ("NOGROUP", Reason::NoGroup),
+    ("TAKEN", Reason::Taken),
     ("MOVED", Reason::Moved),
     ("READONLY", Reason::Moved),
     ("CLUSTERDOWN", Reason::Moved),
@@ -155,6 +161,10 @@ impl Rejection {
             Reason::WrongType => {
                 (ErrorKind::Unreadable, "the key holds another Redis type (WRONGTYPE)".to_owned())
             }
+            Reason::NoGroup => {
+                (ErrorKind::AlreadyAcknowledged, "the consumer group is gone".to_owned())
+            }
+            Reason::Taken => (ErrorKind::AlreadyAcknowledged, Take::GONE.to_owned()),
             Reason::Credentials => {
                 (ErrorKind::Configuration, format!("the user name or password is wrong: {text}"))
             }

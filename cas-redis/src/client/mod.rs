@@ -1,8 +1,11 @@
 //! A Redis client: connections, which server holds which key, and what the servers' errors mean.
 
+pub(crate) mod clock;
 mod connection;
 pub(crate) mod credentials;
+pub(crate) mod entries;
 pub(crate) mod errors;
+pub(crate) mod listener;
 pub(crate) mod read;
 pub(crate) mod resp;
 pub(crate) mod scan;

@@ -67,7 +67,7 @@ impl Deliverable for Commit {
 
     fn needs_memory(&self) -> bool {
         let updates = |step: &Step| matches!(step.action, Action::Update(_));
-        !self.effects.is_empty() || self.steps.iter().any(updates)
+        self.effects.iter().any(|effect| effect.take().is_none()) || self.steps.iter().any(updates)
     }
 
     fn checked_steps(&self) -> &[Step] {

@@ -35,7 +35,7 @@ pub(crate) use protocol::Protocol;
 use receipt::Receipts;
 
 pub(crate) struct Committer {
-    protocol: Protocol,
+    pub protocol: Protocol,
     keyspace: Keyspace,
     receipts: Receipts,
     replication_timeout: Duration,
@@ -184,6 +184,10 @@ async fn pause(tries: u32, deadline: Instant) {
     if let Some(earlier) = tries.checked_sub(2) {
         sleep_until(deadline.min(Instant::now() + outage_pause(earlier, fastrand::f32()))).await;
     }
+}
+
+fn millis_rounded_up(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000) as u64
 }
 
 fn millis(duration: Duration) -> u64 {

@@ -8,7 +8,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use crate::backend::{Commit, CommitOutcome, Effect, Page, Turn, TurnOutcome, TurnRequest};
+use super::stream::StreamData;
+use crate::backend::{Commit, CommitOutcome, Page, Turn, TurnOutcome, TurnRequest};
 use crate::model::{Error, ErrorKind, Key, KeyPrefix, Record, Result, Ttl};
 
 const PAGE_KEYS: usize = 1024;
@@ -19,7 +20,7 @@ pub(crate) struct Data {
     /// Ordered, so that a key serves as a scan's cursor.
     entries: BTreeMap<Key, Entry>,
     expiries: BTreeSet<(Instant, Key)>,
-    streams: HashMap<Key, Vec<Vec<u8>>>,
+    pub streams: StreamData,
     turns: HashMap<Key, Turn>,
     epoch: Instant,
 }
@@ -35,7 +36,7 @@ impl Default for Data {
         Self {
             entries: BTreeMap::new(),
             expiries: BTreeSet::new(),
-            streams: HashMap::default(),
+            streams: StreamData::default(),
             turns: HashMap::default(),
             epoch: Instant::now(),
         }
@@ -53,7 +54,7 @@ impl Data {
     }
 
     pub fn read(&self, key: &Key) -> Record {
-        if self.streams.contains_key(key) {
+        if self.streams.contains(key) {
             return Record::other_type();
         }
         self.entries.get(key).map(|entry| entry.record.clone()).unwrap_or_default()
@@ -78,11 +79,8 @@ impl Data {
     }
 
     pub fn commit(&mut self, commit: &Commit) -> Result<CommitOutcome> {
-        let mut written = commit.effects.iter().map(Effect::key);
-        if let Some(key) = written.find(|key| self.entries.contains_key(key)) {
-            let message = "the key holds an entity, not a stream";
-            return Err(Error::at(key, ErrorKind::Unreadable, message));
-        }
+        commit.effects.iter().try_for_each(|effect| self.refuse_entity_at(effect.key()))?;
+        commit.check_takes(|_, take| self.streams.holds(take))?;
         let records = self.records_of(commit);
         let keys = commit.steps.iter().map(|step| &step.key);
         let outcome = self.with_turns(keys, |turns, now| commit.judge(&records, turns, now));
@@ -95,12 +93,15 @@ impl Data {
             }
             self.set_ttl(&step.key, step.action.ttl());
         }
-        for effect in commit.effects.iter().cloned() {
-            match effect {
-                Effect::Append(it) => self.streams.entry(it.stream).or_default().push(it.body),
-            }
-        }
+        commit.effects.iter().for_each(|effect| self.streams.apply(effect));
         Ok(outcome)
+    }
+
+    pub fn refuse_entity_at(&self, stream: &Key) -> Result<()> {
+        if !self.entries.contains_key(stream) {
+            return Ok(());
+        }
+        Err(Error::at(stream, ErrorKind::Unreadable, "the key holds an entity, not a stream"))
     }
 
     pub fn turn(&mut self, request: &TurnRequest) -> TurnOutcome {
@@ -135,7 +136,7 @@ impl Data {
 
     /// Leaves the expiry of a record that stays present, as `HSET` does.
     pub fn set_record(&mut self, key: &Key, record: Record) {
-        self.remove_stream(key);
+        self.streams.remove(key);
         if record.is_absent() {
             self.set_ttl(key, Ttl::Remove);
             self.entries.remove(key);
@@ -155,14 +156,6 @@ impl Data {
             self.expiries.remove(&(earlier, key.clone()));
         }
         self.expiries.extend(expires.map(|at| (at, key.clone())));
-    }
-
-    pub fn stream(&self, key: &Key) -> &[Vec<u8>] {
-        self.streams.get(key).map_or(&[], Vec::as_slice)
-    }
-
-    pub fn remove_stream(&mut self, key: &Key) {
-        self.streams.remove(key);
     }
 }
 

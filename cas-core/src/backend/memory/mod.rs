@@ -1,6 +1,8 @@
 //! [`Backend`] over [`Data`], with the faults that a test has staged.
 
 mod data;
+mod groups;
+mod stream;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,10 +11,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::backend::{Backend, Commit, CommitOutcome, Page, TurnOutcome, TurnRequest};
-use crate::model::{Error, ErrorKind, Key, KeyPrefix, Record, Result};
+use crate::backend::{Backend, Commit, CommitOutcome, Page, Streams, TurnOutcome, TurnRequest};
+use crate::model::{Error, ErrorKind, Key, KeyPrefix, Record, Result, slot};
 pub(crate) use data::Data;
 
 /// A mishap for [`MemoryStore::inject`](crate::MemoryStore::inject) to stage.
@@ -111,13 +112,11 @@ impl Backend for MemoryBackend {
         self.reach().map(drop)
     }
 
-    /// Any hash would do. Keys with two tags share one of these slots once in 65,536 times.
+    fn streams(&self) -> Option<&dyn Streams> {
+        Some(self)
+    }
+
     fn slot_of(&self, key: &Key) -> u16 {
-        if !self.has_slots {
-            return 0;
-        }
-        let tag = key.as_str().split_once('{').and_then(|(_, rest)| rest.split_once('}'));
-        let tag = tag.map(|(tag, _)| tag).filter(|tag| !tag.is_empty());
-        xxh3_64(tag.unwrap_or(key.as_str()).as_bytes()) as u16
+        if self.has_slots { slot::slot_of(key.as_str()) } else { 0 }
     }
 }

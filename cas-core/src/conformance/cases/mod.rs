@@ -1,12 +1,15 @@
 //! The cases, each named for the promise that it checks, and the assertions that they share.
 
+pub mod acknowledgements;
 pub mod adoption;
 pub mod awaiting;
 pub mod bad_input;
 pub mod bulk;
 pub mod calls;
 pub mod cancellation;
+pub mod consumers;
 pub mod crowds;
+pub mod delays;
 pub mod evolution;
 pub mod expiry;
 pub mod foreign;

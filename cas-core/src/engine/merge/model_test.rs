@@ -283,8 +283,10 @@ impl World {
 
     /// What is stored after the proposals of `commit`, each of which must find what it saw.
     fn apply_one_by_one(&mut self, commit: &Commit) -> [Record; KEYS] {
-        let number =
-            |Effect::Append(it): &Effect| str::from_utf8(&it.body).unwrap().parse().unwrap();
+        let number = |effect: &Effect| match effect {
+            Effect::Append(it) => str::from_utf8(&it.body).unwrap().parse().unwrap(),
+            other => unreachable!("{other:?}"),
+        };
         let mut numbers: Vec<usize> = commit.effects.iter().map(number).collect();
         numbers.sort_unstable();
         let mut records = std::array::from_fn(|key| self.stored(key));

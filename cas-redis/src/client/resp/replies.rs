@@ -64,6 +64,14 @@ impl<'a> Reply<'a> {
         str::from_utf8(self.text()?).ok()
     }
 
+    /// A number that is not negative, whether it is sent as one or as text.
+    pub fn count(self) -> Option<u64> {
+        match self {
+            Self::Integer(number) => number.try_into().ok(),
+            reply => reply.str()?.parse().ok(),
+        }
+    }
+
     #[inline]
     pub fn list(self) -> Option<List<'a>> {
         if let Self::List(list) = self { Some(list) } else { None }

@@ -75,8 +75,12 @@ impl Node {
     }
 
     /// A connection for commands that block it, that belong to it, or that may be cut short.
-    pub async fn private(&self) -> Result<Link<'_>, Undelivered> {
-        let pool = self.pool(Traffic::Ordinary);
+    pub fn private(&self) -> impl Future<Output = Result<Link<'_>, Undelivered>> {
+        self.private_for(Traffic::Ordinary)
+    }
+
+    pub async fn private_for(&self, traffic: Traffic) -> Result<Link<'_>, Undelivered> {
+        let pool = self.pool(traffic);
         let permit = Arc::clone(&pool.private_permits).acquire_owned().await.ok();
         let mut link = match pool.private() {
             Some(found) if self.needs_no_check(&found) => self.link(pool, found),

@@ -22,6 +22,8 @@ pub(crate) enum Traffic {
     Ordinary,
     /// Reads that are expected to take long.
     Bulk,
+    /// Reads that block until there is something to read.
+    Waiting,
 }
 
 pub(super) struct Pool {
@@ -49,7 +51,9 @@ pub(super) struct Found {
 
 impl Pool {
     pub fn new(users: (runtime::Id, Traffic)) -> Self {
-        let private_permits = Arc::new(Semaphore::new(MAX_PRIVATE));
+        // A wait that had to queue for a connection might never get one.
+        let limit = if users.1 == Traffic::Waiting { Semaphore::MAX_PERMITS } else { MAX_PRIVATE };
+        let private_permits = Arc::new(Semaphore::new(limit));
         Self { users, open: Mutex::default(), connecting: <_>::default(), private_permits }
     }
 

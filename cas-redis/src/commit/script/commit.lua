@@ -1,5 +1,5 @@
 -- Applies independent commits, each all or nothing, by the rules of `Commit::judge`. It follows
--- receipt.lua, turns.lua and steps.lua.
+-- receipt.lua, turns.lua, effects.lua and steps.lua.
 
 local function run_commits(items, layouts)
   local turns = call('EXISTS', turns_key) == 1 and read_turns()

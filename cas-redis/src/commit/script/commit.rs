@@ -3,12 +3,11 @@
 use std::mem;
 use std::sync::LazyLock;
 
-use cas_core::backend::{
-    Action, Check, Commit, CommitOutcome, Effect, Message, Sending, Step, Ttl,
-};
+use cas_core::backend::{Action, Check, Commit, CommitOutcome, Sending, Step, Ttl};
 use cas_core::{Key, Record, Result};
 use smallvec::SmallVec;
 
+use super::effect::{effect_keys, pack_effect};
 use super::notes::Note;
 use super::packer::{Options, Packer, Runs};
 use super::{Request, Source};
@@ -29,14 +28,19 @@ impl Request for Commit {
     type Outcome = CommitOutcome;
 
     fn source() -> &'static Source {
-        static SOURCE: LazyLock<Source> =
-            LazyLock::new(|| Source::of(&[include_str!("steps.lua"), include_str!("commit.lua")]));
+        static SOURCE: LazyLock<Source> = LazyLock::new(|| {
+            Source::of(&[
+                include_str!("effects.lua"),
+                include_str!("steps.lua"),
+                include_str!("commit.lua"),
+            ])
+        });
         &SOURCE
     }
 
     /// Effects go first: `XADD` is the one write that opening a receipt cannot try out.
     fn keys(&self) -> impl Iterator<Item = &Key> + Clone {
-        self.effects.iter().map(Effect::key).chain(self.steps.iter().map(|step| &step.key))
+        effect_keys(&self.effects).chain(self.steps.iter().map(|step| &step.key))
     }
 
     fn key(&self) -> &Key {
@@ -51,7 +55,7 @@ impl Request for Commit {
         let mut layouts = Layouts::default();
         packer.runs(|runs| {
             for commit in commits {
-                let mut more = commit.effects.len() + commit.steps.len() - 1;
+                let mut more = effect_keys(&commit.effects).count() + commit.steps.len() - 1;
                 for effect in &commit.effects {
                     pack_effect(runs, effect, mem::take(&mut more));
                 }
@@ -82,8 +86,9 @@ impl Request for Commit {
             records.next();
             return Some(Err(not_applied(self.key())));
         }
+        let effect_steps = effect_keys(&self.effects).count();
         let mut found = || {
-            records.take(self.effects.len()).for_each(drop);
+            records.take(effect_steps).for_each(drop);
             let found = self.steps.iter().map(|step| Some(record_from(&step.key, records.next()?)));
             found.collect::<Option<Vec<Result<Record>>>>()
         };
@@ -96,7 +101,7 @@ impl Request for Commit {
             }
             HELD => {
                 let place = usize::try_from(place.checked_sub(first)?).ok()?;
-                Ok(CommitOutcome::Held { step: place.checked_sub(self.effects.len())? })
+                Ok(CommitOutcome::Held { step: place.checked_sub(effect_steps)? })
             }
             _ => return None,
         })
@@ -142,18 +147,6 @@ fn pack_layout(packer: &mut Packer, Check { expected, scope }: &Check) {
         }
         None => packer.text("scope").boolean(false),
     };
-}
-
-fn pack_effect(runs: &mut Runs<'_>, effect: &Effect, more: usize) {
-    match effect {
-        Effect::Append(message) => {
-            let packer = runs.begin(4).boolean(false).options(|options| {
-                options.add("more").integer(more as u64);
-                options.flag("append", true);
-            });
-            packer.text(Message::FIELD).text(&message.body);
-        }
-    }
 }
 
 /// A step has no `layout` if the client has compared its record.

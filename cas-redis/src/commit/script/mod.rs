@@ -2,6 +2,7 @@
 //! `receipt.lua` describes what they have in common.
 
 mod commit;
+mod effect;
 mod increment;
 mod notes;
 mod packer;

@@ -19,6 +19,7 @@ local VALUES = 2 -- after this, the values that its layout expects, and then fie
 --           ttl        milliseconds, or -1 for no expiry
 --           delete     remove the key
 --           append     the key is a stream, and the fields are an entry
+--           take       with `delay`, see effects.lua
 --           turn       the turn that the step is under
 --           ends_turn  release that turn
 
@@ -49,6 +50,8 @@ local function commit_runner(items, layouts, turns)
   local NONE = {}
   -- The key being worked on, and whether its commit has written anything, for when it fails.
   local current, wrote
+  -- Present if the commit needs effects.lua.
+  local effects
 
   local function first_to_set(at)
     local layout = layouts[items[at + LAYOUT]]
@@ -74,6 +77,10 @@ local function commit_runner(items, layouts, turns)
     local key, layout, values = KEYS[place], layouts[items[at + LAYOUT]], at + VALUES
     -- This fails if the key is not a stream.
     if options.append then call('XLEN', key) end
+    if options.item then
+      effects = effects or effect_runner()
+      effects.check(place, options)
+    end
     if options.version and call('HMGET', key, '_version')[1] ~= options.version then
       return CONFLICT
     end
@@ -104,7 +111,7 @@ local function commit_runner(items, layouts, turns)
   local function write(place, at, options)
     local key, from, to = KEYS[place], first_to_set(at), items[at + LAST]
     if options.append then
-      call('XADD', key, '*', items[from], items[to])
+      call('XADD', key, '*', unpack(items, from, to))
       wrote = true
       return
     end
@@ -134,8 +141,8 @@ local function commit_runner(items, layouts, turns)
     wrote = wrote or options.ttl or options.delete
   end
 
-  local function refuse_growth(_, at)
-    if first_to_set(at) <= items[at + LAST] then error({ err = full }) end
+  local function refuse_growth(_, at, options)
+    if first_to_set(at) <= items[at + LAST] or options.delay then error({ err = full }) end
   end
 
   local function end_turn(place, _, options)
@@ -161,13 +168,18 @@ local function commit_runner(items, layouts, turns)
     if code == CONFLICT then return code end
     if full == nil then full = ARGV[1] ~= NO_RECEIPT and memory_error('NX') or false end
     if full then each_step(refuse_growth, first, last, start) end
+    if effects then each_step(effects.rehearse, first, last, start) end
     each_step(write, first, last, start)
+    if effects then
+      wrote = true
+      each_step(effects.apply, first, last, start)
+    end
     if turns then each_step(end_turn, first, last, start) end
     return code
   end
 
   return function(index, first, last, start)
-    wrote = false
+    wrote, effects = false, nil
     local ran, result = pcall(commit, first, last, start)
     if not ran then return failure(index, wrote, current, result), wrote end
     return result and { index, result, first, result == HELD and current or last }, wrote

@@ -7,8 +7,8 @@ use cas_core::{ErrorKind, Result};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use super::clock::millis_in;
 use super::turns::{Turns, Watching};
+use crate::client::clock::millis_in;
 use crate::client::errors::{Rejection, garbled};
 use crate::client::resp::{Commands, Replies, Reply};
 use crate::commit::{Batch, overdue};

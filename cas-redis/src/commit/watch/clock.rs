@@ -2,24 +2,11 @@
 
 use cas_core::{ErrorKind, Key, Result};
 
+use crate::client::clock::FAR_FUTURE;
 use crate::client::errors::{Rejection, garbled};
 use crate::client::resp::{Commands, Reply};
 use crate::client::topology::Node;
 use crate::commit::Batch;
-
-/// A time in milliseconds that no server will see.
-const FAR_FUTURE: i64 = 1 << 45;
-
-/// The milliseconds in a reply to `TIME`, whose parts some servers give as integers.
-pub(super) fn millis_in(time: Reply<'_>) -> Option<u64> {
-    let mut parts = time.list()?.map(|part| match part {
-        Reply::Integer(number) => u64::try_from(number).ok(),
-        part => part.str()?.parse().ok(),
-    });
-    let (seconds, micros) = (parts.next()??, parts.next()??);
-    let millis = seconds.checked_mul(1000)?.checked_add(micros / 1000)?;
-    (millis < FAR_FUTURE as u64).then_some(millis)
-}
 
 impl<R> Batch<'_, R> {
     /// Reads the time without `TIME`, off a key that expires at a known one. This takes the shared

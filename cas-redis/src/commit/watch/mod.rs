@@ -6,6 +6,7 @@
 
 mod claims;
 mod clock;
+mod effects;
 mod turns;
 mod writes;
 
@@ -21,11 +22,11 @@ use tokio::time::{Instant, timeout_at};
 use super::evidence::Deliverable;
 use super::receipt::{Receipt, Stamp, lifetime, new_stamp};
 use super::{Batch, not_applied, overdue, pause, replicated, unknown};
+use crate::client::clock::millis_in;
 use crate::client::errors::{Reason, Rejection, garbled};
 use crate::client::read::record_from;
 use crate::client::resp::{Commands, Replies, Reply};
 use crate::client::topology::{Link, Node};
-use clock::millis_in;
 use turns::{Turns, Watching};
 
 /// One try at one commit. Its receipt holds `before` until its `EXEC` has run, and then `after`.
@@ -121,10 +122,13 @@ impl Batch<'_, Commit> {
                 return Err(self.rejected(node, &rejection, key));
             }
         }
+        let examined = &replies[preamble + commit.steps.len()..];
+        commit.check_takes(|place, _| effects::is_there(examined[place]))?;
+        let delays = commit.effects.iter().any(|effect| matches!(effect, Effect::Delay(_)));
         let turns = replies[preamble - 1];
         let now = match millis_in(time) {
             Some(now) => now,
-            None if turns.list().is_some_and(|turns| turns.len() == 0) => 0,
+            None if !delays && turns.list().is_some_and(|turns| turns.len() == 0) => 0,
             None => self.time_by_expiry(node, this.watching.turns_key, commit.key()).await?,
         };
         let records = commit.steps.iter().zip(preamble..).map(|(step, place)| {
@@ -158,6 +162,7 @@ impl Batch<'_, Commit> {
         }
         let mut pipeline = redis::pipe();
         writes::apply(pipeline.cmd("MULTI"), commit, &records);
+        commit.effects.iter().for_each(|effect| effects::apply(&mut pipeline, effect, turns.now));
         if new_turns != old_turns {
             // The turns of the other steps may not be watched.
             let moved = keys().zip(new_turns).zip(old_turns).filter(|((_, new), old)| new != old);
@@ -262,17 +267,14 @@ impl Try<'_> {
         for step in steps {
             pipeline.arg(step.key.as_str());
         }
+        for take in commit.effects.iter().filter_map(Effect::take) {
+            pipeline.arg(take.guard.as_str());
+        }
         watching.read(&mut pipeline);
         for step in steps {
             pipeline.cmd("HGETALL").arg(step.key.as_str());
         }
-        // `EXEC` does not roll back, so a key that is not a stream must be found out now. Streams are
-        // not watched, or their publishers would abort each other.
-        for effect in &commit.effects {
-            match effect {
-                Effect::Append(message) => pipeline.cmd("XLEN").arg(message.stream.as_str()),
-            };
-        }
+        commit.effects.iter().for_each(|effect| effects::examine(&mut pipeline, effect));
         Commands::from(&pipeline)
     }
 

@@ -1,7 +1,7 @@
-//! A commit's steps and effects, as the commands between `MULTI` and `EXEC`.
+//! A commit's steps, as the commands between `MULTI` and `EXEC`.
 
 use cas_core::Record;
-use cas_core::backend::{Action, Commit, Effect, Message, Step, Ttl, Update};
+use cas_core::backend::{Action, Commit, Step, Ttl, Update};
 use redis::Pipeline;
 
 use crate::commit::millis;
@@ -15,18 +15,6 @@ pub(super) fn apply(pipeline: &mut Pipeline, commit: &Commit, records: &[Record]
             Action::Delete => _ = pipeline.cmd("DEL").arg(step.key.as_str()),
         }
         expire(pipeline, step.key.as_str(), step.action.ttl());
-    }
-    for effect in &commit.effects {
-        match effect {
-            Effect::Append(Message { stream, body }) => {
-                pipeline
-                    .cmd("XADD")
-                    .arg(stream.as_str())
-                    .arg("*")
-                    .arg(Message::FIELD)
-                    .arg(&body[..]);
-            }
-        }
     }
 }
 

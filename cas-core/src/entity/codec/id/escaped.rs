@@ -43,7 +43,7 @@ pub(crate) fn escape_hash_tag(name: &str) -> Cow<'_, str> {
 }
 
 /// `text` as one segment of a key, unless it is too long for one.
-pub(super) fn escape_text(text: &str) -> Option<String> {
+pub(crate) fn escape_text(text: &str) -> Option<String> {
     let mut segment = KeyBytes::new();
     push_escaped(text.as_bytes(), &mut segment).ok()?;
     String::from_utf8(segment.to_vec()).ok()

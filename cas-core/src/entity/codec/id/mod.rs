@@ -13,7 +13,7 @@ use std::fmt::Display;
 use arrayvec::ArrayVec;
 use serde::Serialize;
 
-pub(crate) use escaped::escape_hash_tag;
+pub(crate) use escaped::{escape_hash_tag, escape_text};
 pub(crate) use foreign::{
     Claim, claim, is_misplaced, refuse_misplaced, refuse_other_entity, refuse_sibling,
     unescaped_key,

@@ -1,0 +1,179 @@
+//! The messages that a group has given up on.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::delivery::decode;
+use super::group::{Group, Source};
+use crate::backend::{Effect, Forward, Item, Mark, Take};
+use crate::entity::Outbox;
+use crate::model::{Entry, EntryFields, EntryId, Error, Message, Result};
+
+/// The fields that a dead letter has beside those of its message. A replay keeps the first.
+const FIRST_ID: &str = "_id";
+const DELIVERIES: &str = "_deliveries";
+const REASON: &str = "_reason";
+
+/// Another client may have written an entry with more fields than a script can append.
+const MOST_FIELDS: usize = 500;
+/// Few enough for one reply, even if all are as large as a message can be by default.
+const PAGE: usize = 16;
+
+/// A message that was delivered too often or does not decode, as
+/// [`Consumer::dead_letters`](crate::Consumer::dead_letters) gives it. It is kept until it is replayed
+/// or discarded.
+///
+/// ```
+/// # use cas_core::{MemoryStore, Outbox};
+/// use futures_util::TryStreamExt;
+/// # static MAILS: Outbox<String> = Outbox::new("mails");
+///
+/// # #[tokio::main] async fn main() -> cas_core::Result<()> {
+/// # let mails = MemoryStore::new().consumer(&MAILS, "mailer");
+/// let mut letters = mails.dead_letters();
+/// while let Some(letter) = letters.try_next().await? {
+///     println!("{:?}: {}", letter.message, letter.reason);
+///     letter.replay().await?;
+/// }
+/// # Ok(()) }
+/// ```
+pub struct DeadLetter<M> {
+    /// The message, or why it does not decode.
+    pub message: Result<M>,
+    /// How often it was delivered.
+    pub deliveries: u32,
+    /// Why the group gave up on it.
+    pub reason: String,
+    group: Arc<Group>,
+    source: usize,
+    entry: Entry,
+}
+
+impl<M> DeadLetter<M> {
+    /// The message as it is stored, which is JSON if this library wrote it.
+    pub fn body(&self) -> &[u8] {
+        self.entry.get(Message::FIELD).unwrap_or_default()
+    }
+
+    /// Has the message delivered afresh, to this group only. It says whether this call did so, and
+    /// not an earlier one or a [`discard`](Self::discard).
+    pub async fn replay(&self) -> Result<bool> {
+        let stream = self.group.sources[self.source].feed.replays.clone();
+        let fields = without(&[DELIVERIES, REASON], self.entry.fields.clone());
+        let replay = Effect::Forward(Box::new(Forward { stream, fields }));
+        self.group.try_move("replay", vec![replay, self.removal()]).await
+    }
+
+    /// Deletes the message for good, and says whether it was still there.
+    pub async fn discard(&self) -> Result<bool> {
+        self.group.try_move("discard", vec![self.removal()]).await
+    }
+
+    fn removal(&self) -> Effect {
+        let (from, id) = (self.group.sources[self.source].feed.dead_letters.clone(), self.entry.id);
+        let guard = format!("{from}:{id}").as_str().into();
+        Effect::Take(Box::new(Take { from, item: Item::Entry(id), guard }))
+    }
+}
+
+impl Group {
+    /// Makes a dead letter of a pending entry. If that fails, the entry comes again.
+    pub(super) async fn bury(&self, source: &Source, entry: Entry, deliveries: u32, reason: &str) {
+        let (id, first_id) = (entry.id, first_id(source, &entry).to_string());
+        let notes =
+            [(FIRST_ID, &*first_id), (DELIVERIES, &deliveries.to_string()), (REASON, reason)];
+        let mut fields = without(&notes.map(|(name, _)| name), entry.fields);
+        if fields.len() > MOST_FIELDS {
+            fields.sort_by_key(|(name, _)| name != Message::FIELD.as_bytes());
+            fields.truncate(MOST_FIELDS);
+        }
+        fields.extend(notes.map(|(name, value)| (name.into(), value.into())));
+        let letter = Forward { stream: source.feed.dead_letters.clone(), fields };
+        let take = source.acknowledgement(id);
+        let effects = vec![Effect::Forward(Box::new(letter)), Effect::Take(Box::new(take))];
+        match self.try_move("bury", effects).await {
+            Ok(true) => {
+                self.meters.dead_letters.increment(1);
+                let (key, group) = (source.origin.as_str(), &*source.feed.group);
+                tracing::warn!(key, group, id = first_id, reason, "a message became a dead letter");
+            }
+            Ok(false) => {}
+            Err(error) => self.report(&error),
+        }
+    }
+}
+
+/// The id that `entry` had in its outbox's stream.
+pub(super) fn first_id(source: &Source, entry: &Entry) -> EntryId {
+    let noted = source.is_replay().then(|| parsed::<String>(entry, FIRST_ID)).flatten();
+    noted.and_then(|text| EntryId::parse(&text)).unwrap_or(entry.id)
+}
+
+/// The dead letters of every partition in turn.
+pub(super) fn all<M: Serialize + DeserializeOwned + Send + 'static>(
+    group: &Arc<Group>,
+    outbox: &Outbox<M>,
+) -> BoxStream<'static, Result<DeadLetter<M>>> {
+    let places = (0..group.sources.len()).filter(|&place| !group.sources[place].is_replay());
+    let (places, group, outbox) = (Vec::from_iter(places), Arc::clone(group), outbox.clone());
+    let letters = stream::iter(places).flat_map(move |source| {
+        let (group, outbox) = (Arc::clone(&group), outbox.clone());
+        entries(Arc::clone(&group), source).map_ok(move |entry| DeadLetter {
+            message: decode(&outbox, &entry),
+            deliveries: parsed(&entry, DELIVERIES).unwrap_or_default(),
+            reason: parsed(&entry, REASON).unwrap_or_default(),
+            group: Arc::clone(&group),
+            source,
+            entry,
+        })
+    });
+    letters.boxed()
+}
+
+/// No more than there are at first, so a letter that dies again after its replay does not come twice.
+fn entries(group: Arc<Group>, source: usize) -> BoxStream<'static, Result<Entry>> {
+    let pages = stream::try_unfold((EntryId::default(), None), move |(after, left)| {
+        let group = Arc::clone(&group);
+        async move {
+            let source = &group.sources[source];
+            let left = match left {
+                Some(left) => left,
+                None => group.survey(source).await?.dead_letters as usize,
+            };
+            if left == 0 {
+                return Ok::<_, Error>(None);
+            }
+            let mark = Mark { stream: source.feed.dead_letters.clone(), after };
+            let read = || group.streams().entries(&mark, left.min(PAGE));
+            let page = group.ask(&mark.stream, read).await?;
+            let rest = page.last().map(|last| (last.id, Some(left - page.len())));
+            Ok(rest.map(|rest| (stream::iter(page).map(Ok), rest)))
+        }
+    });
+    pages.try_flatten().boxed()
+}
+
+fn parsed<T: FromStr>(entry: &Entry, name: &str) -> Option<T> {
+    str::from_utf8(entry.get(name)?).ok()?.parse().ok()
+}
+
+fn without(names: &[&str], mut fields: EntryFields) -> EntryFields {
+    fields.retain(|(field, _)| names.iter().all(|name| name.as_bytes() != field));
+    fields
+}
+
+impl<M: fmt::Debug> fmt::Debug for DeadLetter<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeadLetter")
+            .field("message", &self.message)
+            .field("deliveries", &self.deliveries)
+            .field("reason", &self.reason)
+            .finish_non_exhaustive()
+    }
+}

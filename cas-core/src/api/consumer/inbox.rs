@@ -1,0 +1,237 @@
+//! The messages that have been read for a consumer, and its demand for more.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use super::pace::Pace;
+use crate::model::{Entry, EntryId, Error, ErrorKind, Result};
+
+/// With a window this large, the next read is made while the last is being used.
+const READS_AHEAD_FROM: usize = 16;
+
+/// Every wait is for some condition on the state.
+#[derive(Default)]
+pub(super) struct Inbox(watch::Sender<State>);
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub redeliver_after: Duration,
+    pub max_deliveries: u32,
+}
+
+/// A message that the backend counts as delivered, and that the caller has not had yet.
+pub(super) struct Held {
+    /// The place of its source in the group.
+    pub source: usize,
+    pub entry: Entry,
+    pub deliveries: u32,
+    pub since: Instant,
+}
+
+/// A message to give back: its source, its id, and its count of deliveries without the last.
+pub(super) type Unused = (usize, EntryId, u32);
+
+#[derive(Default)]
+struct State {
+    limits: Limits,
+    held: VecDeque<Held>,
+    /// Nothing is read until these have been given back, so that they come first.
+    unused: Vec<Unused>,
+    times_given_back: u64,
+    error: Option<Error>,
+    pace: Pace,
+    is_waiting: bool,
+    /// This outlasts a wait that is cancelled while a reader has work to do. Otherwise a caller that
+    /// always gives up within a round trip would never get a message.
+    has_asked: bool,
+    busy_readers: usize,
+    is_closed: bool,
+}
+
+/// Takes back a change to the state when it is dropped.
+pub(super) struct Undo<'a>(&'a Inbox, fn(&mut State));
+
+impl Limits {
+    /// Keeps arithmetic on instants from overflowing.
+    pub const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+    /// How long a message may wait for the caller, and so by how much its time may be cut short.
+    fn holding_time(&self) -> Duration {
+        (self.redeliver_after / 4).clamp(Duration::from_millis(50), Duration::from_secs(1))
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { redeliver_after: Duration::from_secs(30), max_deliveries: 10 }
+    }
+}
+
+impl Inbox {
+    pub fn limits(&self) -> Limits {
+        self.0.borrow().limits
+    }
+
+    pub fn limit(&self, change: impl FnOnce(&mut Limits)) {
+        self.0.send_modify(|state| change(&mut state.limits));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().held.is_empty()
+    }
+
+    pub fn times_given_back(&self) -> u64 {
+        self.0.borrow().times_given_back
+    }
+
+    /// The next message, if one is in hand.
+    pub fn try_take(&self) -> Option<Held> {
+        let (now, mut taken) = (Instant::now(), None);
+        self.0.send_if_modified(|state| {
+            let had_demand = state.demand(now, true).is_some();
+            state.pace.note_asking(now);
+            if state.stale_at().is_some_and(|at| at <= now) {
+                state.let_go(now);
+                return true;
+            }
+            taken = state.pop(now);
+            !had_demand && state.demand(now, true).is_some()
+        });
+        taken
+    }
+
+    /// Waits for a message, or else for an error to give.
+    pub async fn take(&self) -> Result<Held> {
+        self.0.send_modify(|state| (state.is_waiting, state.has_asked) = (true, true));
+        let _waiting = Undo(self, |state| state.is_waiting = false);
+        self.until(|state| !state.held.is_empty() || state.error.is_some() || state.is_closed)
+            .await;
+        let mut taken = None;
+        self.0.send_modify(|state| {
+            taken = state.pop(Instant::now()).map(Ok).or_else(|| state.error.take().map(Err));
+        });
+        taken.unwrap_or_else(|| Err(Error::new(ErrorKind::Closed, "the store is closed")))
+    }
+
+    /// Waits until messages are wanted, and says how many. Unless `may_be_early`, the caller must be
+    /// asking for one.
+    pub async fn demand(&self, may_be_early: bool) -> usize {
+        let mut count = None;
+        let has_demand = |state: &State| {
+            count = state.demand(Instant::now(), may_be_early);
+            count.is_some()
+        };
+        self.until(has_demand).await;
+        count.unwrap_or(1)
+    }
+
+    pub fn fill(&self, messages: Vec<Held>) {
+        let Some(size) = messages.iter().map(|held| held.entry.size()).max() else { return };
+        self.0.send_modify(|state| {
+            (state.pace.message_size, state.has_asked) = (size, state.is_waiting);
+            state.held.extend(messages);
+        });
+    }
+
+    /// Notes that a reader is not just waiting for new entries, until the result is dropped.
+    pub fn busy(&self) -> Undo<'_> {
+        self.0.send_modify(|state| state.busy_readers += 1);
+        Undo(self, |state| state.busy_readers -= 1)
+    }
+
+    pub fn fail(&self, error: Error) {
+        self.0.send_modify(|state| state.error = Some(error));
+    }
+
+    /// Waits until there are messages that the caller has not come for in time.
+    pub async fn unused(&self) -> Vec<Unused> {
+        loop {
+            let mut stale_at = None;
+            let has_any = |state: &State| {
+                stale_at = state.stale_at().filter(|_| !state.is_waiting);
+                stale_at.is_some() || !state.unused.is_empty()
+            };
+            self.until(has_any).await;
+            let (now, unused) = (Instant::now(), self.0.borrow().unused.clone());
+            match stale_at {
+                _ if !unused.is_empty() => return unused,
+                Some(at) if at > now => {
+                    let let_go = self.until(|state| !state.unused.is_empty());
+                    let _ = timeout_at(at, let_go).await;
+                }
+                _ => self.0.send_modify(|state| state.let_go(now)),
+            }
+        }
+    }
+
+    /// Every message that the caller has not had.
+    pub fn all_unused(&self) -> Vec<Unused> {
+        self.0.send_modify(|state| state.let_go(Instant::now()));
+        self.0.borrow().unused.clone()
+    }
+
+    /// Notes that the first `count` unused messages have been given back, or cannot be.
+    pub fn gave_back(&self, count: usize) {
+        self.0.send_modify(|state| {
+            state.unused.drain(..count.min(state.unused.len()));
+            state.times_given_back += 1;
+        });
+    }
+
+    pub fn close(&self) {
+        self.0.send_modify(|state| state.is_closed = true);
+    }
+
+    pub async fn closed(&self) {
+        self.until(|state| state.is_closed).await;
+    }
+
+    async fn until(&self, condition: impl FnMut(&State) -> bool) {
+        let _ = self.0.subscribe().wait_for(condition).await;
+    }
+}
+
+impl State {
+    fn demand(&self, now: Instant, may_be_early: bool) -> Option<usize> {
+        // If a process dies, what it had read ahead loses a delivery, and here it has only one.
+        let window = if self.limits.max_deliveries == 1 { 1 } else { self.pace.window() };
+        let is_running_low = may_be_early
+            && window >= READS_AHEAD_FROM
+            && self.held.len() <= window / 2
+            && self.pace.is_brisk(now);
+        let is_wanted = self.has_asked && self.held.is_empty() || is_running_low;
+        (is_wanted && self.unused.is_empty() && !self.is_closed).then_some(window)
+    }
+
+    fn pop(&mut self, now: Instant) -> Option<Held> {
+        let held = if self.is_closed { None } else { self.held.pop_front() }?;
+        self.pace.note_taken(now);
+        self.has_asked = false;
+        Some(held)
+    }
+
+    fn stale_at(&self) -> Option<Instant> {
+        Some(self.held.front()?.since + self.limits.holding_time())
+    }
+
+    fn let_go(&mut self, now: Instant) {
+        // One that is overdue may be another member's by now.
+        let is_ours = |held: &Held| now < held.since + self.limits.redeliver_after;
+        let held = self.held.drain(..).filter(is_ours);
+        self.unused
+            .extend(held.map(|it| (it.source, it.entry.id, it.deliveries.saturating_sub(1))));
+        self.pace = Pace::default();
+    }
+}
+
+impl Drop for Undo<'_> {
+    fn drop(&mut self) {
+        self.0.0.send_modify(|state| {
+            (self.1)(state);
+            state.has_asked &= state.is_waiting || state.busy_readers > 0;
+        });
+    }
+}

@@ -1,0 +1,201 @@
+//! Reading an outbox as a member of a group.
+//!
+//! A task runs a [`reader`] for each stream of the [`group`]. They fill the [`inbox`], from which
+//! `next` takes, so cancelling that loses nothing.
+
+mod acks;
+mod backlog;
+mod dead_letter;
+mod delivery;
+mod group;
+mod inbox;
+mod pace;
+mod reader;
+mod task;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tokio::task::coop::consume_budget;
+
+use crate::attempt::Context;
+use crate::entity::Outbox;
+use crate::model::Result;
+pub use backlog::Backlog;
+pub use dead_letter::DeadLetter;
+pub use delivery::Delivery;
+use group::Group;
+use inbox::Limits;
+use task::Task;
+
+/// One member of a group that reads an outbox, made by
+/// [`StoreHandle::consumer`](crate::StoreHandle::consumer).
+///
+/// Each message goes to one member of each group. It comes again, to any member, until it is
+/// acknowledged or becomes a [`DeadLetter`]. Once every group has acknowledged it, it is removed.
+///
+/// ```
+/// # use cas_core::{MemoryStore, Outbox};
+/// static MAILS: Outbox<String> = Outbox::new("mails");
+///
+/// # #[tokio::main] async fn main() -> cas_core::Result<()> {
+/// # let store = MemoryStore::new();
+/// store.transaction(async |tx| tx.publish(&MAILS, &"Welcome".into())).await?;
+///
+/// let mut mails = store.consumer(&MAILS, "mailer");
+/// let delivery = mails.next().await?;
+/// assert_eq!(delivery.message, "Welcome");
+/// delivery.ack().await?;
+/// # Ok(()) }
+/// ```
+pub struct Consumer<M> {
+    outbox: Outbox<M>,
+    group: Result<Arc<Group>>,
+    joining: Option<JoinHandle<Result<()>>>,
+    task: Option<Task>,
+}
+
+impl<M> Consumer<M> {
+    pub(super) fn new(context: &Context, outbox: &Outbox<M>, name: &str) -> Self {
+        let group = Group::new(context, &outbox.stream(), name).map(Arc::new);
+        // Otherwise a group that is read first would remove what this one has yet to see.
+        let joining = group.clone().ok().zip(Handle::try_current().ok());
+        let joining =
+            joining.map(|(group, runtime)| runtime.spawn(async move { group.create().await }));
+        Self { outbox: outbox.clone(), group, joining, task: None }
+    }
+
+    /// Takes over a message that has gone unacknowledged for this long since its delivery: 30 seconds
+    /// by default, and at least 1 ms. Give every member the same time, above that of the slowest job.
+    #[must_use]
+    pub fn redeliver_after(self, time: Duration) -> Self {
+        let time = time.clamp(Duration::from_millis(1), Limits::LONGEST);
+        self.limit(|limits| limits.redeliver_after = time)
+    }
+
+    /// Makes a dead letter of a message that has been delivered this often and is still not
+    /// acknowledged: 10 times by default, and at least once.
+    #[must_use]
+    pub fn max_deliveries(self, deliveries: u32) -> Self {
+        self.limit(|limits| limits.max_deliveries = deliveries.max(1))
+    }
+
+    fn limit(self, change: impl FnOnce(&mut Limits)) -> Self {
+        if let Ok(group) = &self.group {
+            group.inbox.limit(change);
+        }
+        self
+    }
+
+    /// Returns once the group exists, from when messages are kept for it.
+    ///
+    /// Making a consumer already starts that. Wait for it if another group of the outbox is about to
+    /// start, and this one must see the same messages.
+    pub async fn join(&self) -> Result<()> {
+        self.group()?.create().await
+    }
+
+    /// What the group has yet to do, over all partitions.
+    pub async fn backlog(&self) -> Result<Backlog> {
+        let group = self.group()?;
+        let surveys = group.outbox_sources().map(|source| group.survey(source));
+        Ok(try_join_all(surveys).await?.iter().map(Backlog::of).sum())
+    }
+
+    /// Stops reading. It returns once the acknowledgements so far are stored, and the messages that
+    /// were read ahead are free for other members. Dropping a consumer does the same in the background.
+    ///
+    /// A [`Delivery`] can still be acknowledged afterwards.
+    pub async fn close(mut self) -> Result<()> {
+        self.stop().await
+    }
+
+    /// Stops reading, and deletes the group with its dead letters. Messages are kept for a group
+    /// until this is called. A member that is still running creates the group anew.
+    pub async fn delete_group(mut self) -> Result<()> {
+        self.stop().await?;
+        self.group()?.delete().await
+    }
+
+    async fn stop(&mut self) -> Result<()> {
+        self.group()?.inbox.close();
+        if let Some(joining) = self.joining.take() {
+            joining.abort();
+            let _ = joining.await;
+        }
+        match self.task.take() {
+            Some(task) => task.finish(self.group()?).await,
+            None => Ok(()),
+        }
+    }
+
+    fn group(&self) -> Result<&Arc<Group>> {
+        self.group.as_ref().map_err(Clone::clone)
+    }
+}
+
+impl<M: Serialize + DeserializeOwned> Consumer<M> {
+    /// Waits for the next message. Those of one partition come in the order of their commits, apart
+    /// from any that come again.
+    ///
+    /// It waits through outages and failovers, and holds up no other call. If it is cancelled, no
+    /// message is lost.
+    ///
+    /// # Errors
+    ///
+    /// [`Closed`](crate::ErrorKind::Closed) once the store is closed. Any other error needs somebody
+    /// to mend its cause, such as a denied command, and the consumer can go on afterwards.
+    pub async fn next(&mut self) -> Result<Delivery<M>> {
+        let group = self.group.as_ref().map_err(Clone::clone)?;
+        loop {
+            // Messages that were read ahead need no waiting, which would keep other tasks from running.
+            consume_budget().await;
+            let held = match group.inbox.try_take() {
+                Some(held) => held,
+                None => {
+                    Task::ensure_running(&mut self.task, group);
+                    group.inbox.take().await?
+                }
+            };
+            let reason = match delivery::decode(&self.outbox, &held.entry) {
+                Ok(message) => return Ok(Delivery::new(group, held, message)),
+                Err(error) => error.message().to_owned(),
+            };
+            let source = &group.sources[held.source];
+            group.bury(source, held.entry, held.deliveries, &reason).await;
+        }
+    }
+}
+
+impl<M: Serialize + DeserializeOwned + Send + 'static> Consumer<M> {
+    /// The messages that the group has given up on so far, oldest first within each partition.
+    pub fn dead_letters(&self) -> BoxStream<'static, Result<DeadLetter<M>>> {
+        match self.group() {
+            Ok(group) => dead_letter::all(group, &self.outbox),
+            Err(error) => stream::iter([Err(error)]).boxed(),
+        }
+    }
+}
+
+impl<M> Drop for Consumer<M> {
+    fn drop(&mut self) {
+        if let Ok(group) = &self.group {
+            group.inbox.close();
+        }
+    }
+}
+
+impl<M> fmt::Debug for Consumer<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let group = self.group.as_ref().map(|group| &group.sources[0].feed.group);
+        f.debug_struct("Consumer").field("outbox", &self.outbox).field("group", &group).finish()
+    }
+}
