@@ -28,7 +28,7 @@ use tokio::task::coop::consume_budget;
 
 use crate::attempt::Context;
 use crate::entity::Outbox;
-use crate::model::Result;
+use crate::model::{ErrorKind, Result};
 pub use backlog::Backlog;
 pub use dead_letter::DeadLetter;
 pub use delivery::Delivery;
@@ -151,7 +151,7 @@ impl<M: Serialize + DeserializeOwned> Consumer<M> {
     ///
     /// # Errors
     ///
-    /// [`Closed`](crate::ErrorKind::Closed) once the store is closed. Any other error needs somebody
+    /// [`Closed`](ErrorKind::Closed) once the store is closed. Any other error needs somebody
     /// to mend its cause, such as a denied command, and the consumer can go on afterwards.
     pub async fn next(&mut self) -> Result<Delivery<M>> {
         let group = self.group.as_ref().map_err(Clone::clone)?;
@@ -176,6 +176,16 @@ impl<M: Serialize + DeserializeOwned> Consumer<M> {
 }
 
 impl<M: Serialize + DeserializeOwned + Send + 'static> Consumer<M> {
+    /// The results of [`next`](Self::next), until the store is closed. With
+    /// `try_for_each_concurrent`, one consumer runs many jobs at once.
+    pub fn into_stream(self) -> BoxStream<'static, Result<Delivery<M>>> {
+        let next = async |mut consumer: Self| match consumer.next().await {
+            Err(error) if error.kind() == ErrorKind::Closed => None,
+            next => Some((next, consumer)),
+        };
+        stream::unfold(self, next).boxed()
+    }
+
     /// The messages that the group has given up on so far, oldest first within each partition.
     pub fn dead_letters(&self) -> BoxStream<'static, Result<DeadLetter<M>>> {
         match self.group() {
