@@ -100,7 +100,7 @@ impl Group {
         let create = async |Source { feed, .. }: &Source| {
             self.ask(&feed.stream, || self.streams().create_group(feed)).await
         };
-        try_join_all(self.outbox_sources().map(|source| create(source))).await.map(drop)
+        try_join_all(self.outbox_sources().map(create)).await.map(drop)
     }
 
     pub async fn delete(&self) -> Result<()> {

@@ -70,7 +70,7 @@ async fn tidy_up(group: &Group) -> Result<()> {
     };
     let tidying = async {
         give_back(group, group.inbox.all_unused()).await;
-        join_all(group.sources.iter().map(|source| finish(source))).await.into_iter().collect()
+        join_all(group.sources.iter().map(&finish)).await.into_iter().collect()
     };
     timeout(group.context.policy.deadline, tidying).await.unwrap_or_else(|_| {
         let message = "the deadline passed before the consumer had closed";

@@ -8,10 +8,10 @@ use super::*;
 use crate::Outbox;
 
 async fn publish_after(client: &Client, delay: Duration, jobs: &[u64]) -> Result<()> {
-    let all = async |tx: crate::Transaction| {
+    let all = client.transaction(async |tx| {
         jobs.iter().try_for_each(|job| tx.publish_after(delay, &JOBS, job))
-    };
-    client.transaction(|tx| all(tx)).await
+    });
+    all.await
 }
 
 pub async fn a_message_waits_for_its_time_and_holds_up_no_other(scene: &Scene) -> Result<()> {
