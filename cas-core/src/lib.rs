@@ -27,6 +27,7 @@
 //! |---|---|
 //! | describe an entity | [`Versioned`](derive@Versioned) |
 //! | read and update one | [`Repository`], [`Change`], [`Increment`], [`Expiry`] |
+//! | find entities by their fields, or keep a field unique | [`Repository::find`], [`Index`], [`Query`] |
 //! | update several at once, or publish with an update | [`Transaction`], [`Outbox`] |
 //! | act on what was published, now or later | [`Consumer`], [`Change::publish_after`] |
 //! | retire an upgrade, or keep tenants apart | [`Repository::migrate`], [`StoreHandle::scoped`] |
@@ -38,6 +39,7 @@
 //! # Features
 //!
 //! - `bincode` (default): `#[versioned(bincode)]` on fields and structs.
+//! - `chrono`, `jiff`, `time`, `rust_decimal`: indexes on the types of those crates.
 //! - `conformance`: the test suite that every backend passes.
 
 // The layers, from the bottom up. Each uses only those before it.
@@ -57,12 +59,15 @@ mod api;
 pub mod conformance;
 
 pub use api::{
-    AsId, Backlog, Consumer, DeadLetter, Delivery, Inspection, MemoryStore, Migration, Repo,
-    Repository, StoreHandle, Transaction,
+    AsId, Backlog, Consumer, Cursor, DeadLetter, Delivery, Inspection, MemoryStore, Migration,
+    Page, Query, Repo, Repository, StoreHandle, Transaction,
 };
 pub use attempt::Locking;
 pub use backend::memory::Fault;
-pub use entity::{Change, Expiry, Field, Increment, Integer, Outbox, Upgrade, Versioned};
+pub use entity::{
+    Change, Expiry, Field, Increment, Index, Indexable, Integer, Operand, OperandRange, Outbox,
+    Selection, Upgrade, Versioned,
+};
 pub use model::{
     Error, ErrorKind, Key, Record, Result, RetryPolicy, Settings, Stats, Stored, Version,
 };
@@ -86,5 +91,6 @@ pub mod __private {
     };
     #[cfg(feature = "bincode")]
     pub use crate::entity::codec::{Bincode, JsonInBincode};
+    pub use crate::entity::index::{IndexSpec, Values, encoding_of};
     pub use crate::entity::{FieldSpec, IdPart, Layout, Schema};
 }

@@ -13,10 +13,13 @@ use crate::pattern::Pattern;
 #[rustfmt::skip]
 const STRUCT_OPTIONS: &[&str] = &[
     "prefix", "key", "serde", "rename_all", "ttl", "json", "bincode", "schema", "upgrade", "counter",
-    "crate",
+    "index", "unique", "crate",
 ];
-const FIELD_OPTIONS: &[&str] =
-    &["id", "hash_tag", "rename", "alias", "default", "skip", "with", "serde", "bincode"];
+#[rustfmt::skip]
+const FIELD_OPTIONS: &[&str] = &[
+    "id", "hash_tag", "index", "unique", "rename", "alias", "default", "skip", "with", "serde",
+    "bincode",
+];
 
 /// Far above any real use, and far below what overflows a server's clock.
 const MAX_TTL: Duration = Duration::from_secs(100 * 366 * 24 * 60 * 60);
@@ -68,6 +71,8 @@ pub struct StructAttrs {
     pub schema: Option<Setting<u32>>,
     pub upgrade: Option<Setting<ExprPath>>,
     pub counter: Option<Setting<LitStr>>,
+    /// Each `index(..)` and `unique(..)`.
+    pub indexes: Vec<Meta>,
     krate: Option<Setting<ExprPath>>,
 }
 
@@ -86,6 +91,7 @@ impl StructAttrs {
                 "schema" => set(&mut this.schema, meta, schema_number, errors),
                 "upgrade" => set(&mut this.upgrade, meta, path, errors),
                 "counter" => set(&mut this.counter, meta, string, errors),
+                "index" | "unique" => this.indexes.push(meta),
                 "crate" => set(&mut this.krate, meta, path, errors),
                 _ if FIELD_OPTIONS.contains(&name.as_str()) => {
                     errors.at(meta.path(), format!("`{name}` goes on a field, not on the struct"));
@@ -106,6 +112,8 @@ impl StructAttrs {
 pub struct FieldAttrs {
     pub id: Option<Setting<()>>,
     pub hash_tag: Option<Setting<()>>,
+    pub index: Option<Setting<()>>,
+    pub unique: Option<Setting<()>>,
     pub rename: Option<Setting<LitStr>>,
     pub aliases: Vec<Setting<LitStr>>,
     pub default: Option<Setting<Fallback>>,
@@ -127,6 +135,8 @@ impl FieldAttrs {
             match name.as_str() {
                 "id" => set(&mut this.id, meta, flag, errors),
                 "hash_tag" => set(&mut this.hash_tag, meta, flag, errors),
+                "index" => set(&mut this.index, meta, flag, errors),
+                "unique" => set(&mut this.unique, meta, flag, errors),
                 "rename" => set(&mut this.rename, meta, string, errors),
                 "alias" => this.aliases.push(setting(meta, string, errors)),
                 "default" => set(&mut this.default, meta, fallback, errors),

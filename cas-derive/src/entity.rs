@@ -10,12 +10,14 @@ use crate::attr::{FieldAttrs, StructAttrs, value};
 use crate::case::Case;
 use crate::errors::Errors;
 use crate::follow;
+use crate::index::{self, Index};
 use crate::pattern::Pattern;
 
 pub struct Entity<'a> {
     pub input: &'a DeriveInput,
     pub attrs: &'a StructAttrs,
     pub fields: Vec<Field<'a>>,
+    pub indexes: Vec<Index>,
     /// The rule of `rename_all`, ours or serde's.
     pub case: Option<Case>,
 }
@@ -62,8 +64,10 @@ impl<'a> Entity<'a> {
                 field.is_id = in_key.map_or(name == "id", |names| names.contains(&name));
             }
         }
-        let mut entity = Self { input, attrs, fields, case: value(&attrs.rename_all).copied() };
+        let case = value(&attrs.rename_all).copied();
+        let mut entity = Self { input, attrs, fields, indexes: Vec::new(), case };
         follow::serde_attributes(&mut entity, errors);
+        entity.indexes = index::all(&entity, errors);
         Some(entity)
     }
 

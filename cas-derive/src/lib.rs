@@ -1,4 +1,4 @@
-//! The `Versioned` derive macro. Use it through `cas-core`, which re-exports it.
+//! The derive macros. Use them through `cas-core`, which re-exports them.
 
 mod attr;
 mod case;
@@ -8,6 +8,8 @@ mod errors;
 mod expand;
 mod fingerprint;
 mod follow;
+mod index;
+mod indexable;
 mod pattern;
 mod stub;
 
@@ -33,12 +35,14 @@ use crate::errors::Errors;
 /// | `json`, `bincode` | Packs all fields into the one hash field `value`. |
 /// | `schema = 2, upgrade = path` | Runs `path` on reading a record of a lower schema number. |
 /// | `counter = "version"` | Checks and raises an integer hash field that other clients share. |
+/// | `index(name = (a, b))`, `unique(name = (a, b))` | An index on several fields. Repeatable. |
 /// | `crate = path` | Where to find `cas_core`. |
 ///
 /// | On a field | Effect |
 /// |---|---|
 /// | `id` | The id, or one part of it. The default is the field called `id`. |
 /// | `hash_tag` | Puts this id field in braces, so that it chooses the Cluster slot. |
+/// | `index`, `unique` | An index on this field, under its name. With `unique`, no two entities have the same value. |
 /// | `rename = "name"` | Stores the field under another name. |
 /// | `alias = "name"` | Also reads this name, and writes to it where it is stored. Repeatable. |
 /// | `default`, `default = path` | The value of a field that is not stored. |
@@ -61,4 +65,13 @@ pub fn derive_versioned(input: TokenStream) -> TokenStream {
         _ => stub::versioned(&input, &attrs, entity.as_ref(), errors),
     }
     .into()
+}
+
+/// Lets a struct, or an enum whose variants have no fields, be the type of an indexed field.
+///
+/// A struct sorts by its fields in order, and an enum by its variants' numbers. Changing the list of
+/// variants makes it another index, which `migrate` must build, unless each has its number written out.
+#[proc_macro_derive(Indexable, attributes(versioned))]
+pub fn derive_indexable(input: TokenStream) -> TokenStream {
+    indexable::derive(&parse_macro_input!(input as DeriveInput)).into()
 }

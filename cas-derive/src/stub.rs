@@ -6,7 +6,7 @@ use syn::{DeriveInput, parse_quote};
 
 use crate::attr::StructAttrs;
 use crate::entity::Entity;
-use crate::expand::{field_handles, id_signature, id_type, shared_bounds};
+use crate::expand::{field_handles, id_signature, id_type, index_handles, shared_bounds};
 
 pub fn versioned(
     input: &DeriveInput,
@@ -21,6 +21,8 @@ pub fn versioned(
     let (impl_generics, ty_generics, where_clause) = generics.split_for_impl();
     let no_fields = || (quote!(), quote! { type Fields = (); const FIELDS: () = (); });
     let (fields_struct, fields) = entity.map_or_else(no_fields, field_handles);
+    let no_indexes = || (quote!(), quote! { type Indexes = (); const INDEXES: () = (); });
+    let (indexes_struct, indexes) = entity.map_or_else(no_indexes, index_handles);
     // Without an id, take the type to which most ids coerce.
     let any_id = || quote!(dyn ::core::fmt::Debug + ::core::marker::Sync + '__id);
     let has_id = |entity: &&Entity| {
@@ -34,11 +36,13 @@ pub fn versioned(
 
             #(#errors)*
             #fields_struct
+            #indexes_struct
 
             #[automatically_derived]
             impl #impl_generics #core::Versioned for #ident #ty_generics #where_clause {
                 type Id<'__id> = #id_type;
                 #fields
+                #indexes
                 #id { __cas::None::<&Self::Id<'_>>.unwrap() }
                 const SCHEMA: __cas::Schema = #never;
                 fn __write_id(_: &Self::Id<'_>, _: &mut __cas::KeyWriter<'_>) -> __cas::Result<()> { #never }

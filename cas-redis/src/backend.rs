@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use cas_core::backend::index::{Found, Lookup};
 use cas_core::backend::{
     Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Page,
     Partitioning, Streams, TurnOutcome, TurnRequest,
@@ -10,7 +11,7 @@ use cas_core::{Error, ErrorKind, Key, Record, Result};
 
 use crate::client::listener::Listeners;
 use crate::client::topology::Topology;
-use crate::client::{read, scan};
+use crate::client::{lookup, read, scan};
 use crate::commit::Committer;
 
 /// [`Backend`] over Redis.
@@ -56,6 +57,10 @@ impl Backend for RedisBackend {
 
     async fn turn(&self, requests: &[TurnRequest]) -> Vec<Result<TurnOutcome>> {
         self.committer.turn(&self.topology, requests).await
+    }
+
+    async fn look_up(&self, lookups: &[Lookup<'_>]) -> Result<Vec<Found>> {
+        lookup::look_up(&self.topology, lookups).await
     }
 
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use cas_core::backend::index::{Found, Lookup};
 use cas_core::backend::{
     Action, Backend, Commit, CommitOutcome, Effect, KeyPrefix, Page, Turn, TurnOutcome, TurnRequest,
 };
@@ -55,7 +56,7 @@ impl Data {
     fn judge(&self, commit: &Commit) -> CommitOutcome {
         let records: Vec<_> = commit.steps.iter().map(|step| self.record(&step.key)).collect();
         let mut turns = vec![Turn::default(); records.len()];
-        commit.judge(&records, &mut turns, 0)
+        commit.judge(&records, &[], &mut turns, 0)
     }
 
     fn has_the_versions_of(&self, commit: &Commit) -> bool {
@@ -141,6 +142,10 @@ impl Backend for Toy {
 
     async fn turn(&self, requests: &[TurnRequest]) -> Vec<Result<TurnOutcome>> {
         requests.iter().map(|_| Ok(TurnOutcome::Done)).collect()
+    }
+
+    async fn look_up(&self, _: &[Lookup<'_>]) -> Result<Vec<Found>> {
+        Err(Error::new(ErrorKind::Rejected, "this store has no indexes"))
     }
 
     async fn time_to_live(&self, _key: &Key) -> Result<Option<Duration>> {

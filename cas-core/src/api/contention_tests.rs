@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use crate::api::{MemoryStore, Repository, StoreHandle};
+use crate::backend::index::{Found, Lookup};
 use crate::backend::{Backend, Commit, CommitOutcome, KeyPrefix, Page, TurnOutcome, TurnRequest};
 use crate::entity::Versioned;
 use crate::model::{Error, Key, Record, Result, Settings};
@@ -42,6 +43,10 @@ impl Backend for Distant {
 
     async fn turn(&self, requests: &[TurnRequest]) -> Vec<Result<TurnOutcome>> {
         delayed(self.0.context.engine.backend.turn(requests)).await
+    }
+
+    async fn look_up(&self, lookups: &[Lookup<'_>]) -> Result<Vec<Found>> {
+        self.0.context.engine.backend.look_up(lookups).await
     }
 
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {

@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use super::Topic;
+use crate::entity::index::Family;
 use crate::entity::{Versioned, codec};
 use crate::model::{Error, ErrorKind, Result, Scope, Settings};
 
@@ -40,6 +41,11 @@ impl Catalog {
     /// The topic of the requests that consumers make for themselves.
     pub fn consumers(&self) -> &Topic {
         self.consumers.get_or_init(|| Topic::new(0, &self.namespace, "_consumer", Scope::WHOLE))
+    }
+
+    /// The topic of a type that has entered.
+    pub fn topic_of(&self, family: &Family) -> Option<Arc<Topic>> {
+        self.entries.read().get(&(family.type_id)()).map(|entry| Arc::clone(&entry.topic))
     }
 
     /// The topic of `T`, unless its keys could be those of a type that was here first.

@@ -50,6 +50,19 @@ impl Context {
         Ok(Self { namespace: codec::scope_namespace(&self.namespace, name)?, ..self.clone() })
     }
 
+    /// The store's own, outside any scope.
+    pub fn outermost(&self) -> Self {
+        Self { namespace: self.namespace.outermost(), ..self.clone() }
+    }
+
+    /// The context of the scope that `key` is in, unless that is this one.
+    pub fn other_scope_of(&self, key: &Key) -> Option<Self> {
+        let scopes = codec::leading_scopes(&key.as_str()[self.namespace.root_of(key).len()..]);
+        let other =
+            || Self { namespace: self.namespace.outermost().within(scopes), ..self.clone() };
+        (scopes != self.namespace.scope()).then(other)
+    }
+
     #[inline]
     pub fn namespace(&self) -> &Namespace {
         &self.namespace

@@ -5,6 +5,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout_at;
 
 use super::{Call, Plan, Planner};
+use crate::backend::index::IndexSpec;
 use crate::backend::{Action, IncrementOutcome, IncrementRequest, Sending};
 use crate::engine::{Guess, IncrementJob, Incremented};
 use crate::entity::{Change, Condition, Expiry, Increment, Versioned, codec};
@@ -48,20 +49,18 @@ impl Call<'_> {
     ) -> Result<Option<Box<IncrementRequest>>> {
         // One request carries many callers' additions. If too few replicas confirmed it, those that
         // were out of bounds would be told that they are committed.
-        if !is_plain(increment) || self.context.replicas > 0 {
+        if !is_plain(increment, expiry) || self.context.replicas > 0 {
             return Ok(None);
         }
         let mut initial = None;
-        // Only the loop looks for an entity under its unescaped key before it creates one.
-        if let Some(value) = &increment.initial
+        let mut planner =
+            Planner::new(self.context, self.topic, &self.key, Record::absent(), expiry);
+        // Only the loop indexes an entity, and looks under its unescaped key before it creates one.
+        if let Some(value) = increment.initial.as_ref().filter(|_| T::SCHEMA.indexes.is_empty())
             && codec::unescaped_key::<T>(self.context.prefix_of(&self.key), &self.key).is_none()
+            && let Action::Update(update) = planner.decide(|_| Change::write(value.clone()))?.action
         {
-            let mut planner =
-                Planner::new(self.context, self.topic, &self.key, Record::absent(), expiry);
-            if let Action::Update(update) = planner.decide(|_| Change::write(value.clone()))?.action
-            {
-                initial = Some((update.record, update.ttl));
-            }
+            initial = Some((update.record, update.ttl));
         }
         Ok(Some(Box::new(IncrementRequest {
             key: self.key.clone(),
@@ -70,6 +69,7 @@ impl Call<'_> {
             schema: T::SCHEMA.number,
             initial,
             ttl: expiry.resolve::<T>(&self.key, false)?,
+            indexing: Some(planner.same_entries::<T>()),
             additions: smallvec![increment.addition],
             sending: Sending::until(self.ticket.deadline),
         })))
@@ -109,13 +109,14 @@ impl Call<'_> {
         expiry: Expiry,
     ) -> Result<Judged> {
         let mut before = 0;
-        let plan = |planner: &mut Planner<'_>| match plain_value(increment, planner.record()) {
-            Some(value) => {
-                before = value;
-                add_to_record(increment, value, planner)
-            }
-            None => planner.decide(|old| add_to_entity(increment, old, &mut before)),
-        };
+        let plan =
+            |planner: &mut Planner<'_>| match plain_value(increment, expiry, planner.record()) {
+                Some(value) => {
+                    before = value;
+                    add_to_record(increment, value, planner)
+                }
+                None => planner.decide(|old| add_to_entity(increment, old, &mut before)),
+            };
         self.progress.history.lift_attempt_limit();
         let version = self.update_version(Guess::Recent, expiry, plan).await?;
         Ok((before, version))
@@ -123,16 +124,25 @@ impl Call<'_> {
 }
 
 /// Whether the sum can be done on the stored text, without decoding the entity.
-fn is_plain<T: Versioned>(increment: &Increment<T>) -> bool {
+fn is_plain<T: Versioned>(increment: &Increment<T>, expiry: Expiry) -> bool {
+    let keeps_expiry = matches!(expiry, Expiry::Keep | Expiry::OnCreate(_));
+    let is_unmoved = |index: &IndexSpec| keeps_expiry && !index.fields.contains(&increment.field);
     // Adding 0 is a no-op, which must keep the version.
-    increment.plain && T::SCHEMA.counter.is_none() && increment.addition.amount != 0
+    increment.plain
+        && T::SCHEMA.counter.is_none()
+        && increment.addition.amount != 0
+        && T::SCHEMA.indexes.iter().all(is_unmoved)
 }
 
 /// The field's value, if the record is one that a backend could add to. The loop then decodes no
 /// other field either, so an increment means the same wherever it is done.
-fn plain_value<T: Versioned>(increment: &Increment<T>, record: &Record) -> Option<i128> {
+fn plain_value<T: Versioned>(
+    increment: &Increment<T>,
+    expiry: Expiry,
+    record: &Record,
+) -> Option<i128> {
     let is_current = record.version().is_some() && codec::is_current(&T::SCHEMA, record);
-    let text = record.get(increment.field).filter(|_| is_plain(increment) && is_current)?;
+    let text = record.get(increment.field).filter(|_| is_plain(increment, expiry) && is_current)?;
     codec::canonical(text).filter(|value| (increment.range.0..=increment.range.1).contains(value))
 }
 

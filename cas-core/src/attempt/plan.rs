@@ -1,6 +1,7 @@
 //! From a typed [`Change`] to the untyped action and effects that a backend can apply.
 
 use super::{Context, Topic};
+use crate::backend::index::{Entries, Indexing};
 use crate::backend::{Action, Effect, Update};
 use crate::entity::codec::{self, Claim, Draft};
 use crate::entity::{Change, Condition, Expiry, Intent, Outgoing, Rewrite, Versioned};
@@ -12,6 +13,7 @@ use crate::model::{
 /// What an attempt will do to one key, and what its caller gets if that is committed.
 pub(crate) struct Plan<T> {
     pub(super) action: Action,
+    pub(super) indexing: Option<Indexing>,
     pub(super) effects: Vec<Effect>,
     pub(super) after: After<T>,
 }
@@ -21,6 +23,7 @@ impl<T> Plan<T> {
     pub fn nothing() -> Self {
         Self {
             action: Action::Keep,
+            indexing: None,
             effects: Vec::new(),
             after: After::InRecord(Record::default()),
         }
@@ -76,10 +79,10 @@ fn version_in<T: Versioned>(key: &Key, record: &Record) -> Result<Option<Version
 
 /// One entity as an attempt found it.
 pub(crate) struct Planner<'a> {
-    context: &'a Context,
-    topic: &'a Topic,
-    key: &'a Key,
-    record: &'a Record,
+    pub(super) context: &'a Context,
+    pub(super) topic: &'a Topic,
+    pub(super) key: &'a Key,
+    pub(super) record: &'a Record,
     /// For a write that names no expiry of its own.
     expiry: Expiry,
     /// What the attempt has come to depend on, if that is not just the fields that its type maps.
@@ -90,6 +93,8 @@ pub(crate) struct Planner<'a> {
 pub(super) struct Opened {
     draft: Draft,
     version: Option<Version>,
+    /// Its index entries, if they are known.
+    entries: Option<Entries>,
 }
 
 impl<'a> Planner<'a> {
@@ -138,7 +143,7 @@ impl<'a> Planner<'a> {
         if let names @ [_, ..] = draft.upgraded_fields() {
             self.scope = Some(self.topic.fields_with(names));
         }
-        Ok((Opened { draft, version }, old))
+        Ok((Opened { draft, version, entries: self.entries_before(old.as_ref()) }, old))
     }
 
     /// Decodes the entity for a caller that only reads it.
@@ -182,10 +187,11 @@ impl<'a> Planner<'a> {
             _ => codec::refuse_newer::<T>(self.key, self.record)?,
         }
         let version = version.unwrap_or_else(|_| Some(Version::fresh(0)));
-        self.plan(Opened { draft: Draft::blind(), version }, change)
+        self.plan(Opened { draft: Draft::blind(), version, entries: None }, change)
     }
 
-    /// Plans to apply `patch`, if there is one, to a record that is present.
+    /// Plans to apply `patch`, if there is one, to a record that is present. It must leave
+    /// the entity's index entries and its expiry as they are, if it has any.
     pub(super) fn patch<T: Versioned>(&mut self, patch: Option<Patch>) -> Result<Plan<T>> {
         let (action, record) = match patch {
             Some(patch) => {
@@ -197,16 +203,17 @@ impl<'a> Planner<'a> {
             }
             None => (Action::Keep, self.record.clone()),
         };
-        Ok(Plan { action, effects: Vec::new(), after: After::InRecord(record) })
+        let indexing = action.writes().then(|| self.same_entries::<T>());
+        Ok(Plan { action, indexing, effects: Vec::new(), after: After::InRecord(record) })
     }
 
     #[inline]
     pub(super) fn plan<T: Versioned>(
         &mut self,
-        opened: Opened,
+        mut opened: Opened,
         change: Change<T>,
     ) -> Result<Plan<T>> {
-        let version = opened.version;
+        let (version, entries) = (opened.version, opened.entries.take());
         if let Some(condition) = change.condition {
             self.require(condition, version)?;
         }
@@ -227,7 +234,9 @@ impl<'a> Planner<'a> {
             true => Vec::new(),
             false => self.effects(change.messages, action.result().unwrap_or(self.record))?,
         };
-        Ok(Plan { action, effects, after })
+        let written = if let After::Written(it) = &after { Some(&it.value) } else { None };
+        let indexing = self.indexing(entries, &action, written)?;
+        Ok(Plan { action, indexing, effects, after })
     }
 
     fn require(&mut self, condition: Condition, version: Option<Version>) -> Result<()> {
@@ -272,7 +281,7 @@ impl<'a> Planner<'a> {
     #[inline]
     fn write<T: Versioned>(
         &mut self,
-        Opened { mut draft, version }: Opened,
+        Opened { mut draft, version, .. }: Opened,
         value: T,
         rewrite: Rewrite,
         expiry: Expiry,

@@ -6,7 +6,7 @@ use super::Call;
 use super::caller::Caller;
 use crate::backend::outage_pause;
 use crate::entity::Versioned;
-use crate::model::{Error, ErrorKind, Record, Result};
+use crate::model::{Error, ErrorKind, Key, Record, Result};
 
 /// A run of failures to reach the backend.
 #[derive(Default)]
@@ -69,6 +69,23 @@ impl Call<'_> {
         ask: impl FnMut() -> F,
     ) -> Result<T> {
         self.caller().query(ask).await
+    }
+
+    /// The stored record under each key.
+    pub(super) async fn read_all(&self, keys: &[Key]) -> Result<Vec<Record>> {
+        let (engine, topic) = (&self.context.engine, self.topic.index);
+        let read = async || {
+            let ask = |state: &mut _| {
+                keys.iter().map(|it| engine.read(state, it.clone(), topic)).collect()
+            };
+            let answers: Vec<_> = engine.while_open(ask)?;
+            let mut records = Vec::with_capacity(keys.len());
+            for answer in answers {
+                records.push(answer.await.unwrap_or_else(|_| Err(self.timed_out()))?);
+            }
+            Ok(records)
+        };
+        self.query(|| read()).await
     }
 
     /// The stored record under the call's key, which is that of a `T`.

@@ -9,6 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, timeout_at};
 
 use super::caller::{Caller, Ticket};
+use super::index::refuse_shared_claims;
 use super::place::Place;
 use super::plan::{check_commit_size, check_item_count};
 use super::retry::Standing;
@@ -204,11 +205,11 @@ impl ReadSet {
             return Err(Error::at(key, ErrorKind::InvalidInput, message));
         };
         viewed.edit.scope.widen(&planner.into_scope());
-        let Plan { action, effects, after } = plan?;
+        let Plan { action, indexing, effects, after } = plan?;
         if let Some(result) = action.result() {
             viewed.record = result.clone();
         }
-        viewed.edit.then(action);
+        viewed.edit.then(action, indexing);
         work.effects.extend(effects);
         drop(work);
         after.into_entity(self.context.prefix_of(key), key, 0)
@@ -240,6 +241,11 @@ impl ReadSet {
         if let Some(error) = work.unread.take().filter(|_| succeeded) {
             return Err(error);
         }
+        if succeeded {
+            let edits =
+                work.reads.iter().filter_map(|(key, it)| Some((key, &it.viewed.as_ref()?.edit)));
+            refuse_shared_claims(edits)?;
+        }
         let length = (ended - self.began).saturating_sub(work.queuing);
         let run = Run { length, reading: work.reading };
         let mut proposal =
@@ -251,7 +257,10 @@ impl ReadSet {
         }
         if !succeeded {
             proposal.effects.clear();
-            proposal.edits.iter_mut().for_each(|edit| edit.action = Action::Keep);
+            proposal
+                .edits
+                .iter_mut()
+                .for_each(|it| (it.action, it.indexing) = (Action::Keep, None));
         }
         // Two records that were each current at some moment need never have been so together.
         let stands = !proposal.writes() && confirmed && proposal.edits.len() <= 1;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Call;
+use super::index::Indexes;
 use super::retry::{self, History, Next, Pause, Standing};
 use crate::engine::Setback;
 use crate::model::{ErrorKind, Result};
@@ -18,6 +19,10 @@ impl Call<'_> {
         let named = match &setback {
             Setback::Failed(error) | Setback::FailedTogether(error) => Some(error),
             Setback::Overtaken | Setback::Lost { .. } => None,
+            Setback::Objected(objected) => {
+                Indexes::of_writer(self.context, objected.family).answer(objected).await?;
+                None
+            }
         };
         let is_named = self.context.engine.with(|state| {
             let merger = &state.keys.merger;

@@ -88,7 +88,7 @@ pub(super) fn next(
     jitter: f32,
 ) -> Result<Next, Stop> {
     let pause = match *setback {
-        Setback::Overtaken | Setback::FailedTogether(_) => Pause::None,
+        Setback::Overtaken | Setback::Objected(_) | Setback::FailedTogether(_) => Pause::None,
         Setback::Failed(ref error) if error.kind() == ErrorKind::Unavailable => {
             Pause::Outage(outage_pause(history.outages - 1, jitter))
         }
@@ -146,6 +146,7 @@ impl History {
             Setback::Lost { .. } => {
                 (self.setbacks, self.losses) = (self.setbacks + 1, self.losses + 1)
             }
+            Setback::Objected(_) => {}
             Setback::Failed(_) => self.outages += 1,
             Setback::FailedTogether(_) => self.is_suspect |= is_named || self.had_effects,
         }

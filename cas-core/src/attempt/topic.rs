@@ -3,6 +3,7 @@
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::index::Upkeep;
 use crate::model::{Scope, Stats};
 
 /// Picks one figure.
@@ -15,6 +16,7 @@ pub(crate) struct Topic {
     pub mapped_fields: Scope,
     /// The latest that [`fields_with`](Self::fields_with) gave.
     widened_fields: Mutex<Scope>,
+    pub(super) upkeep: Upkeep,
     counters: [(metrics::Counter, Count); 7],
     read_seconds: metrics::Histogram,
     write_seconds: metrics::Histogram,
@@ -36,6 +38,7 @@ impl Topic {
             index,
             widened_fields: Mutex::new(mapped_fields.clone()),
             mapped_fields,
+            upkeep: Upkeep::default(),
             counters: [
                 counter("cas_updates_total", "Calls that wrote", |s| s.updates),
                 counter("cas_commits_total", "Commits that wrote", |s| s.commits),

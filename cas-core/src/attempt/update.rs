@@ -143,8 +143,8 @@ fn attempt_of<T>(
     let mut edit = Edit::of(view, planner.into_scope());
     let mut proposal = Proposal::default();
     // An error may rest on a state that is never committed, so it is checked like any result.
-    let output = plan.map(|Plan { action, effects, after }| {
-        edit.then(action);
+    let output = plan.map(|Plan { action, indexing, effects, after }| {
+        edit.then(action, indexing);
         proposal.effects = effects;
         after
     });

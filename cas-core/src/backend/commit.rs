@@ -1,6 +1,7 @@
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use super::index::Objection;
 use super::{Effect, Sending, Step};
 use crate::model::{Key, Record};
 
@@ -30,6 +31,13 @@ pub enum CommitOutcome {
         /// The place of that key's step.
         step: usize,
     },
+    /// Every check held, but the indexes do not allow a step.
+    Objected {
+        /// The place of that step.
+        step: usize,
+        /// Why not.
+        objection: Objection,
+    },
 }
 
 impl Commit {
@@ -49,10 +57,10 @@ impl Commit {
         self.keys().next().expect("a commit has a step or an effect")
     }
 
-    /// Whether this commit changes records or streams, as opposed to only checking records.
+    /// Whether this commit changes records, indexes or streams, as opposed to only checking records.
     #[inline]
     pub fn writes(&self) -> bool {
-        !self.effects.is_empty() || self.steps.iter().any(|step| step.action.writes())
+        !self.effects.is_empty() || self.steps.iter().any(Step::writes)
     }
 }
 
@@ -61,7 +69,7 @@ impl CommitOutcome {
     pub fn is_applied(&self) -> bool {
         match self {
             Self::Committed | Self::Drifted(_) => true,
-            Self::Conflict(_) | Self::Held { .. } => false,
+            Self::Conflict(_) | Self::Held { .. } | Self::Objected { .. } => false,
         }
     }
 }

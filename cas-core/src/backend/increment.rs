@@ -1,6 +1,9 @@
+use std::any::TypeId;
+
 use smallvec::SmallVec;
 
 use super::Sending;
+use super::index::Indexing;
 use crate::model::{Addition, Key, Record, Ttl};
 
 /// Guarded additions to one integer field of one record, to be judged in order.
@@ -22,6 +25,8 @@ pub struct IncrementRequest {
     pub initial: Option<(Record, Ttl)>,
     /// When a record that exists already expires.
     pub ttl: Ttl,
+    /// What it means for indexes. It changes no entry.
+    pub indexing: Option<Indexing>,
     /// One for each caller.
     pub additions: SmallVec<[Addition; 1]>,
     /// Its deadline and its resends.
@@ -48,11 +53,16 @@ impl IncrementRequest {
     /// Takes over the additions of `other` if the two differ in nothing else.
     pub(crate) fn absorb(&mut self, other: &Self) -> bool {
         let alike = (self.field, self.range, self.schema, &self.initial, self.ttl)
-            == (other.field, other.range, other.schema, &other.initial, other.ttl);
+            == (other.field, other.range, other.schema, &other.initial, other.ttl)
+            && self.entity_type() == other.entity_type();
         if alike {
             self.additions.extend_from_slice(&other.additions);
             self.sending.deadline = self.sending.deadline.max(other.sending.deadline);
         }
         alike
+    }
+
+    fn entity_type(&self) -> Option<TypeId> {
+        self.indexing.as_ref().map(|indexing| (indexing.family.type_id)())
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The Redis scripts have the same rules in Lua. A test gives both the same random requests.
 
+use super::index::Findings;
 use super::{Commit, CommitOutcome, Step, Turn, TurnAction, TurnId, TurnOutcome, TurnRequest};
 use crate::model::Record;
 
@@ -9,11 +10,17 @@ use crate::model::Record;
 const PLACE_KEPT: u64 = 100;
 
 impl Commit {
-    /// Decides this commit. `records` and `turns` have an item for each step.
+    /// Decides this commit. `records`, `findings` and `turns` have an item for each step.
     ///
     /// If the outcome [is applied](CommitOutcome::is_applied), the backend saves `turns`, and applies
     /// the steps and the effects.
-    pub fn judge(&self, records: &[Record], turns: &mut [Turn], now: u64) -> CommitOutcome {
+    pub fn judge(
+        &self,
+        records: &[Record],
+        findings: &[Findings],
+        turns: &mut [Turn],
+        now: u64,
+    ) -> CommitOutcome {
         let is_held = |(step, turn): (&Step, &Turn)| {
             step.action.writes() && turn.is_held_against(step.turn, now)
         };
@@ -23,6 +30,9 @@ impl Commit {
         let found = || self.steps.iter().zip(records);
         if !found().all(|(step, record)| step.check.holds(record)) {
             return CommitOutcome::Conflict(records.to_vec());
+        }
+        if let Some((step, objection)) = self.objection(findings) {
+            return CommitOutcome::Objected { step, objection };
         }
         for (step, turn) in self.steps.iter().zip(turns) {
             if let Some(id) = step.turn.filter(|_| step.ends_turn) {

@@ -15,6 +15,7 @@
 mod commit;
 mod effect;
 mod increment;
+pub mod index;
 mod judge;
 pub(crate) mod memory;
 mod partitioning;
@@ -34,6 +35,7 @@ use crate::model::{Key, Record, Result};
 pub use commit::{Commit, CommitOutcome};
 pub use effect::{Delay, Delayed, Effect, Forward, Item, Take};
 pub use increment::{IncrementOutcome, IncrementRequest};
+use index::{Found, Lookup};
 pub use partitioning::Partitioning;
 pub use sending::{Sending, outage_pause};
 pub use step::{Action, Check, Step, Update};
@@ -81,6 +83,9 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Claims and releases turns. A request is safe to repeat, so it may be left in doubt.
     async fn turn(&self, requests: &[TurnRequest]) -> Vec<Result<TurnOutcome>>;
+
+    /// Answers each lookup, side by side. They need not share a slot.
+    async fn look_up(&self, lookups: &[Lookup<'_>]) -> Result<Vec<Found>>;
 
     /// The time until `key` expires, or `None` if it is absent or never does.
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>>;

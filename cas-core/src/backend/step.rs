@@ -1,6 +1,7 @@
 use std::mem;
 
 use super::TurnId;
+use super::index::{Indexing, Reindex};
 use crate::model::{Key, Patch, Record, Scope, Ttl};
 
 /// What a commit expects of one key, and what it does to it.
@@ -12,6 +13,8 @@ pub struct Step {
     pub check: Check,
     /// What to do if every check of the commit holds.
     pub action: Action,
+    /// What the step means for indexes, if it writes an entity or its entries.
+    pub indexing: Option<Indexing>,
     /// The turn under which the step acts.
     pub turn: Option<TurnId>,
     /// Whether that turn is released if the commit is applied.
@@ -56,7 +59,19 @@ pub struct Update {
 impl Step {
     /// A step under no turn.
     pub fn new(key: Key, check: Check, action: Action) -> Self {
-        Self { key, check, action, turn: None, ends_turn: false }
+        Self { key, check, action, indexing: None, turn: None, ends_turn: false }
+    }
+
+    /// The entries that the step gives its entity, if it touches them.
+    #[inline]
+    pub fn reindex(&self) -> Option<&Reindex> {
+        self.indexing.as_ref()?.reindex.as_deref()
+    }
+
+    /// Whether it is more than a check.
+    #[inline]
+    pub fn writes(&self) -> bool {
+        self.action.writes() || self.reindex().is_some()
     }
 
     /// Each field but the version that `update` sets to a value, or removes. If it replaces the

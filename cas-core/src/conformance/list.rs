@@ -44,6 +44,19 @@ macro_rules! __conformance_cases {
             an_id_that_makes_no_key_is_refused
             two_types_cannot_fall_to_one_prefix
         }
+        building {
+            a_new_type_needs_no_step_however_many_stores_start_at_once
+            an_added_index_is_refused_until_it_is_built_beside_traffic
+            migrate_reports_duplicates_and_indexes_them_all
+            any_write_by_a_program_without_the_index_is_noticed
+            a_write_without_the_index_cannot_hide_in_a_merged_commit
+            a_build_that_such_a_write_spoils_does_not_finish
+            migrate_repairs_what_outsiders_did
+            an_evicted_index_is_refused_until_it_is_built_again
+            migrate_removes_dropped_indexes
+            an_index_is_built_for_every_scope_at_once
+            an_entity_that_cannot_be_indexed_keeps_the_index_unbuilt
+        }
         bulk {
             results_come_in_the_order_of_their_items
             each_item_fails_by_itself
@@ -151,6 +164,14 @@ macro_rules! __conformance_cases {
             an_increment_adopts_an_unversioned_hash
             a_field_that_holds_no_integer_is_left_alone
         }
+        indexing {
+            every_kind_of_write_moves_the_entries
+            merged_and_racing_updates_leave_one_entry_each
+            the_entries_of_an_unreadable_or_edited_record_go_with_it
+            an_update_of_other_fields_leaves_the_entries_alone
+            expired_entities_are_never_counted
+            later_writes_clear_away_the_entries_of_expired_entities
+        }
         keys {
             a_pattern_reaches_existing_keys_and_spares_their_siblings
             an_entity_under_its_unescaped_key_is_never_taken_for_absent
@@ -235,6 +256,16 @@ macro_rules! __conformance_cases {
             one_partition_holds_any_transaction
             a_scan_covers_every_partition_of_its_own_scope
         }
+        queries {
+            equality_and_ranges_select_in_either_direction
+            pages_neither_repeat_nor_skip_while_others_are_written
+            a_cursor_serves_only_its_own_query
+            an_entity_that_moves_during_a_query_is_placed_by_its_new_value
+            an_unreadable_record_fails_a_page_and_not_a_stream
+            scopes_see_only_their_own_entities
+            a_query_merges_the_partitions
+            an_index_that_cannot_commit_with_its_entities_is_refused
+        }
         races {
             racing_stores_lose_no_update
             racing_buyers_take_exactly_the_stock
@@ -296,6 +327,15 @@ macro_rules! __conformance_cases {
             a_slow_closure_finishes_among_writers_of_another_store
             a_blocking_closure_finishes_among_writers_of_its_own_store
             a_slow_transaction_finishes_among_writers_of_its_own_store
+        }
+        unique {
+            a_rival_is_told_the_constraint_and_not_the_value
+            one_of_many_racing_claims_wins
+            a_refused_claim_harms_no_neighbour_and_hides_behind_none
+            a_transaction_can_swap_values_but_not_share_one
+            a_value_is_free_once_its_holder_is_gone
+            a_failed_write_holds_no_value
+            rivals_must_share_a_partition
         }
         unreadable {
             the_error_names_key_and_field_but_not_the_value

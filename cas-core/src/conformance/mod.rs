@@ -16,6 +16,7 @@ mod cases;
 mod entities;
 mod list;
 mod memory;
+mod orders;
 mod scene;
 mod tap;
 

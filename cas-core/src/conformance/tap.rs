@@ -10,6 +10,7 @@ use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::backend::index::{Found, Lookup};
 use crate::backend::{
     Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Page, Streams,
     TurnOutcome, TurnRequest,
@@ -145,6 +146,10 @@ impl Backend for Tap {
             true => Vec::new(),
             false => self.backend().turn(requests).await,
         }
+    }
+
+    async fn look_up(&self, lookups: &[Lookup<'_>]) -> Result<Vec<Found>> {
+        self.backend().look_up(lookups).await
     }
 
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {

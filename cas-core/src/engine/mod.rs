@@ -31,7 +31,7 @@ pub(crate) use merge::{
     Edit, Footing, Guess, Joined, KeyId, Need, NotJoined, Proposal, Tick, View,
 };
 use signal::Wakeups;
-pub(crate) use signal::{Setback, Signal};
+pub(crate) use signal::{Objected, Setback, Signal};
 
 pub(crate) struct Engine {
     pub backend: Box<dyn Backend>,

@@ -8,7 +8,8 @@ use tokio::task::yield_now;
 use tokio::time::Instant;
 
 use super::KeyId;
-use crate::model::Error;
+use crate::backend::index::{Family, Objection};
+use crate::model::{Error, Key};
 
 /// Waking this many calls delays the next commit noticeably.
 const CROWD: usize = 12;
@@ -45,9 +46,18 @@ pub(crate) enum Setback {
         at: Instant,
         jitter: f32,
     },
+    Objected(Arc<Objected>),
     Failed(Error),
     /// Its group failed, perhaps over a key or a stream that only another call in it used.
     FailedTogether(Error),
+}
+
+/// The indexes of `family` did not allow the write to `key`.
+#[derive(Debug)]
+pub(crate) struct Objected {
+    pub key: Key,
+    pub family: &'static Family,
+    pub objection: Objection,
 }
 
 /// Calls to wake once the engine is unlocked. They are woken when this is dropped, so that happens

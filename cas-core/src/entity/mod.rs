@@ -5,6 +5,7 @@ pub(crate) mod codec;
 mod expiry;
 mod field;
 mod increment;
+pub(crate) mod index;
 mod outbox;
 mod schema;
 
@@ -18,6 +19,7 @@ pub use codec::Upgrade;
 pub use expiry::Expiry;
 pub use field::Field;
 pub use increment::{Increment, Integer};
+pub use index::{Index, Indexable, Operand, OperandRange, Selection};
 pub use outbox::Outbox;
 pub(crate) use outbox::Outgoing;
 pub use schema::{FieldSpec, IdPart, Layout, Schema};
@@ -58,6 +60,12 @@ pub trait Versioned: Clone + Send + Sync + 'static {
     /// A [`Field`] for each stored field but the id, as in `Account::FIELDS.balance`.
     const FIELDS: Self::Fields;
 
+    /// The type of [`INDEXES`](Self::INDEXES).
+    type Indexes;
+
+    /// An [`Index`] for each `index` and `unique`, as in `Order::INDEXES.by_customer`.
+    const INDEXES: Self::Indexes;
+
     /// The id of this entity.
     fn id(&self) -> impl Borrow<Self::Id<'_>> + Send + Sync;
 
@@ -72,4 +80,8 @@ pub trait Versioned: Clone + Send + Sync + 'static {
 
     #[doc(hidden)]
     fn __visit(&self, visitor: &mut impl FieldVisitor) -> Result<()>;
+
+    /// Writes the values for the index at that place in the schema.
+    #[doc(hidden)]
+    fn __index(&self, _index: usize, _values: &mut index::Values) {}
 }

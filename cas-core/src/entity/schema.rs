@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use crate::entity::Upgrade;
 use crate::entity::codec::{SCHEMA_FIELD, SHAPE_FIELD, Shape};
+use crate::entity::index::IndexSpec;
 use crate::model::{Patch, Record, Result};
 
 /// What the derive learned about an entity type.
@@ -27,6 +28,10 @@ pub struct Schema {
     pub layout: Layout,
     /// The stored fields, in the order of their declaration.
     pub fields: &'static [FieldSpec],
+    /// The form of the keys, under which their indexes are kept.
+    pub family: &'static str,
+    /// The indexes, in the order of their declaration.
+    pub indexes: &'static [IndexSpec],
 }
 
 impl Schema {

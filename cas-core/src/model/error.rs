@@ -18,6 +18,7 @@ struct Details {
     key: Option<Key>,
     message: String,
     value: Option<i128>,
+    constraint: Option<&'static str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -35,6 +36,8 @@ pub enum ErrorKind {
     /// The message of [`Transaction::ack`](crate::Transaction::ack) is no longer due: it has been
     /// acknowledged, or has become a dead letter. Go on to the next.
     AlreadyAcknowledged,
+    /// Another entity has the same value in a `unique` field.
+    Duplicate,
     /// The entity is no longer at the expected version, or the attempt limit was reached.
     Conflict,
     /// An increment would pass its bound or the range of the field's type, or a `counter` its maximum.
@@ -43,7 +46,7 @@ pub enum ErrorKind {
     InvalidInput,
     /// The stored record cannot be read as this type.
     Unreadable,
-    /// A URL, credential, namespace or prefix is wrong.
+    /// A URL, credential, namespace or prefix is wrong, or an index is not built.
     Configuration,
     /// The server refused the command, for want of memory or permission, say.
     Rejected,
@@ -65,7 +68,14 @@ impl Error {
     /// An error of `kind`. The message is a lower-case clause that names the cause.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Arc::new(Details { kind, key: None, message, value: None, source: None }))
+        Self(Arc::new(Details {
+            kind,
+            key: None,
+            message,
+            value: None,
+            constraint: None,
+            source: None,
+        }))
     }
 
     /// An error of `kind` that concerns `key`.
@@ -81,6 +91,14 @@ impl Error {
 
     pub(crate) fn with_current_value(self, value: i128) -> Self {
         self.with(|details| details.value = Some(value))
+    }
+
+    pub(crate) fn with_message(self, message: String) -> Self {
+        self.with(|details| details.message = message)
+    }
+
+    pub(crate) fn with_constraint(self, name: &'static str) -> Self {
+        self.with(|details| details.constraint = Some(name))
     }
 
     fn with(mut self, change: impl FnOnce(&mut Details)) -> Self {
@@ -107,6 +125,11 @@ impl Error {
     /// Like every stored value, it is left out of the message.
     pub fn current_value(&self) -> Option<i128> {
         self.0.value
+    }
+
+    /// For a [duplicate](ErrorKind::Duplicate), the name that its constraint has in `INDEXES`.
+    pub fn constraint(&self) -> Option<&'static str> {
+        self.0.constraint
     }
 
     /// Whether the call may have changed the store. If not, it is safe to repeat.

@@ -50,6 +50,12 @@ impl Namespace {
         Self(Arc::new(Parts { text, root_len: *root_len, tags: Arc::clone(tags) }))
     }
 
+    /// The namespace of the store, outside any scope.
+    pub(crate) fn outermost(&self) -> Self {
+        let (root_len, tags) = (self.0.root_len, Arc::clone(&self.0.tags));
+        Self(Arc::new(Parts { text: self.root().into(), root_len, tags }))
+    }
+
     /// The number of partitions, if there are any.
     #[inline]
     pub fn partitions(&self) -> Option<usize> {
@@ -143,7 +149,7 @@ impl Namespace {
         &self.0.text[..self.0.root_len]
     }
 
-    fn scope(&self) -> &str {
+    pub(crate) fn scope(&self) -> &str {
         &self.0.text[self.0.root_len..]
     }
 

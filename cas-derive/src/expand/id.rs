@@ -63,14 +63,21 @@ pub fn methods(entity: &Entity) -> TokenStream {
 /// The `IdPart`s of the schema.
 pub fn parts(entity: &Entity) -> Vec<TokenStream> {
     let parts = in_key_order(entity).enumerate().map(|(position, (_, index, field))| {
-        let hash_tag = match entity.pattern() {
-            Some(pattern) => pattern.is_in_hash_tag(position),
-            None => field.attrs.hash_tag.is_some(),
-        };
+        let hash_tag = is_in_hash_tag(entity, position, field);
         let adapter = adapter(index, field);
         quote!(__cas::IdPart { field: #index, hash_tag: #hash_tag, spelling: __cas::spelling::<#adapter> })
     });
     parts.collect()
+}
+
+/// The id fields that stand within the braces of a key.
+pub fn hash_tag_fields<'e>(entity: &'e Entity) -> Vec<&'e Field<'e>> {
+    let fields = in_key_order(entity).map(|(_, _, field)| field).enumerate();
+    fields.filter(|(at, field)| is_in_hash_tag(entity, *at, field)).map(|(_, it)| it).collect()
+}
+
+fn is_in_hash_tag(entity: &Entity, position: usize, field: &Field) -> bool {
+    entity.pattern().map_or(field.attrs.hash_tag.is_some(), |it| it.is_in_hash_tag(position))
 }
 
 /// Each id field, after its position in the id that calls give and its index in the schema.

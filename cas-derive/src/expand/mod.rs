@@ -2,12 +2,14 @@
 
 mod fields;
 mod id;
+mod indexes;
 
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Generics, parse_quote};
 
 pub use id::{id_signature, id_type};
+pub use indexes::index_handles;
 
 use crate::attr::{Fallback, value};
 use crate::entity::{Entity, Field};
@@ -18,6 +20,7 @@ pub fn versioned(entity: &Entity) -> TokenStream {
     let generics = bounded_generics(entity);
     let (impl_generics, ty_generics, where_clause) = generics.split_for_impl();
     let (fields_struct, fields) = field_handles(entity);
+    let ((indexes_struct, indexes), index) = (index_handles(entity), indexes::write_values(entity));
     let (id_type, id) = (id_type(entity), id::methods(entity));
     let (schema, read, visit) = (schema(entity), fields::read(entity), fields::visit(entity));
     let adapters = fields::adapters(entity, &generics);
@@ -26,16 +29,19 @@ pub fn versioned(entity: &Entity) -> TokenStream {
             use #core::__private as __cas;
 
             #fields_struct
+            #indexes_struct
             #adapters
 
             #[automatically_derived]
             impl #impl_generics #core::Versioned for #ident #ty_generics #where_clause {
                 type Id<'__id> = #id_type;
                 #fields
+                #indexes
                 #id
                 #schema
                 #read
                 #visit
+                #index
             }
         };
     }
@@ -67,6 +73,11 @@ fn bounded_generics(entity: &Entity) -> Generics {
         {
             bounds.push(parse_quote!(#ty: ::core::default::Default));
         }
+    }
+    let core = entity.attrs.core();
+    let indexed = entity.indexes.iter().flat_map(|index| index.fields_in(entity));
+    for ty in indexed.map(|field| field.ty).filter(|ty| entity.is_generic(ty)) {
+        bounds.push(parse_quote!(#ty: #core::Indexable));
     }
     let mut defaults = entity.fields.iter().filter_map(|field| value(&field.attrs.default));
     if defaults.any(|default| matches!(default, Fallback::OfStruct(None))) {
@@ -128,6 +139,7 @@ fn schema(entity: &Entity) -> TokenStream {
         quote!(Hash)
     };
     let fields = entity.stored().map(|(index, field)| fields::spec(entity, index, field));
+    let (family, indexes) = (indexes::family(entity), indexes::specs(entity));
     quote! {
         const SCHEMA: __cas::Schema = __cas::Schema {
             prefix: #prefix,
@@ -140,6 +152,8 @@ fn schema(entity: &Entity) -> TokenStream {
             upgrade: #upgrade,
             layout: __cas::Layout::#layout,
             fields: &[#(#fields),*],
+            family: #family,
+            indexes: &[#(#indexes),*],
         };
     }
 }

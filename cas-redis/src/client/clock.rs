@@ -1,6 +1,12 @@
-//! The server's time.
+//! The server's time, by which turns end and entities expire.
 
-use crate::client::resp::Reply;
+use std::sync::Arc;
+
+use cas_core::{ErrorKind, Key, Result};
+
+use crate::client::errors::{Rejection, garbled};
+use crate::client::resp::{Commands, Reply};
+use crate::client::topology::{Node, Topology};
 
 /// A time in milliseconds that no server will see. Where `TIME` is denied, the clock is read off a
 /// key that expires then.
@@ -12,4 +18,27 @@ pub(crate) fn millis_in(time: Reply<'_>) -> Option<u64> {
     let (seconds, micros) = (parts.next()??, parts.next()??);
     let millis = seconds.checked_mul(1000)?.checked_add(micros / 1000)?;
     (millis < FAR_FUTURE as u64).then_some(millis)
+}
+
+/// Reads the time without `TIME`, off a key that expires at a known one. That is in the slot of
+/// `helper_key`. This takes the shared connection, since an `EXEC` would end the caller's watch.
+pub(crate) async fn time_by_expiry(
+    topology: &Arc<Topology>,
+    node: &Node,
+    helper_key: &str,
+    key: &Key,
+) -> Result<u64> {
+    let (mut pipeline, clock) = (redis::pipe(), format!("{helper_key}:_cas:clock"));
+    pipeline.cmd("MULTI").cmd("SET").arg((&clock, "", "PXAT", FAR_FUTURE));
+    pipeline.cmd("PTTL").arg(&clock).cmd("DEL").arg(&clock).cmd("EXEC");
+    let replies = topology.send(node, Commands::from(&pipeline)).await;
+    let replies = replies.map_err(|undelivered| undelivered.error)?;
+    if let Some(rejection) = replies.iter().find_map(Rejection::of) {
+        topology.heed(node, &rejection);
+        return Err(rejection.at(key));
+    }
+    match replies.iter().last().and_then(|results| results.list()?.nth(1)) {
+        Some(Reply::Integer(left @ 0..FAR_FUTURE)) => Ok((FAR_FUTURE - left) as u64),
+        _ => Err(garbled(key, ErrorKind::Rejected)),
+    }
 }

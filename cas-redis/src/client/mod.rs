@@ -6,6 +6,7 @@ pub(crate) mod credentials;
 pub(crate) mod entries;
 pub(crate) mod errors;
 pub(crate) mod listener;
+pub(crate) mod lookup;
 pub(crate) mod read;
 pub(crate) mod resp;
 pub(crate) mod scan;

@@ -166,8 +166,10 @@ impl<'a, R: Deliverable> Batch<'a, R> {
 
     fn write_call(&self, commands: &mut Commands, call: &ScriptCall<'_>, compared: &[&Key]) {
         let &ScriptCall { ref receipt, ref stamp, deadline, with_source, .. } = call;
-        let (envelope, requests) =
-            (Envelope { receipt, stamp, deadline, with_source }, self.requests_of(call));
+        let (envelope, requests) = (
+            Envelope { topology: self.topology, receipt, stamp, deadline, with_source },
+            self.requests_of(call),
+        );
         script::call(commands, envelope, requests.clone(), compared);
         requests.filter(|_| call.in_doubt).for_each(|request| request.sending().count_resend());
     }

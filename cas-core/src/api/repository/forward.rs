@@ -7,8 +7,9 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
 use super::{Inspection, Migration, Repository};
+use crate::api::Query;
 use crate::attempt::Locking;
-use crate::entity::{Change, Expiry, Increment, Versioned};
+use crate::entity::{Change, Expiry, Increment, Selection, Versioned};
 use crate::model::{Result, Stored, Version};
 
 /// Forwards every method that a trait object has, since its type may have replaced a provided one.
@@ -45,6 +46,10 @@ macro_rules! forward {
             $(async fn $name $(<$life>)? (&self, $($arg: $type),*) -> Result<$output> {
                 (**self).$name($($arg),*).await
             })*
+
+            fn select(&self, selection: Selection<T>) -> Query<T> {
+                (**self).select(selection)
+            }
 
             fn scan(&self) -> BoxStream<'static, Result<Stored<T>>> {
                 (**self).scan()

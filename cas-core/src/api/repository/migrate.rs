@@ -1,30 +1,74 @@
 //! A store's own migration: each key that a scan finds is read once, and written if it is behind.
+//! The entries of an indexed type are stored afresh on the way.
 
 use std::pin::pin;
 
 use futures_util::future::{Either, select};
-use futures_util::stream::{FuturesUnordered, StreamExt};
+use futures_util::stream::{FuturesUnordered, Stream, StreamExt};
 
 use super::Repo;
+use super::audit::audit;
 use super::migration::{Fate, Migration, Progress, Tally, renew};
 use super::shorthand::BULK_WINDOW;
-use crate::attempt::{Plan, Planner};
+use crate::attempt::index::Indexes;
+use crate::attempt::{Call, Plan, Planner, keys_from};
 use crate::engine::Guess;
-use crate::entity::{Expiry, Versioned, codec};
-use crate::model::{Key, Result};
+use crate::entity::codec::{self, Claim};
+use crate::entity::index::Family;
+use crate::entity::{Expiry, Versioned};
+use crate::model::{Error, ErrorKind, Key, Result, Span};
 
 /// The records under way take about this much, going by the largest of late.
 const BYTES_UNDER_WAY: usize = 32 << 20;
 
 impl<T: Versioned> Repo<T> {
-    pub(super) async fn migrate_keys(&self, progress: Progress<'_>) -> Result<Migration> {
-        let mut keys = pin!(self.keys().fuse());
-        let (mut tally, mut under_way) = (Tally::new::<T>(progress), FuturesUnordered::new());
+    pub(super) async fn migrate_all(&self, progress: Progress<'_>) -> Result<Migration> {
+        let (context, family) = (&self.store.context, Family::of::<T>());
+        let (indexes, mut tally) = (Indexes::of::<T>(context)?, Tally::new::<T>(progress));
+        let own_keys =
+            keys_from(context.clone(), self.topic()?, family, &codec::keys_begin::<T>(""));
+        if family.indexes.is_empty() {
+            self.migrate_keys(own_keys, &mut tally).await?;
+            if indexes.had_any().await? {
+                audit(&indexes, family, Span::all(), &mut tally).await?;
+                indexes.forget().await?;
+            }
+            return Ok(tally.finish());
+        }
+
+        indexes.await_opening().await?;
+        let (build, scope) = (indexes.begin_build().await?, context.namespace().scope());
+        // An index serves every scope, so it is not built until it has them all.
+        let span = if scope.is_empty() || !build.is_needless(&indexes) {
+            self.migrate_keys(indexes.keys_in_every_scope(), &mut tally).await?;
+            Span::all()
+        } else {
+            self.migrate_keys(own_keys, &mut tally).await?;
+            Span::of_scope(scope)
+        };
+        audit(&indexes, family, span, &mut tally).await?;
+        if !tally.has_gaps && !indexes.finish_build(&build).await? {
+            let message = format!(
+                "an index of `{}` was spoilt while it was being built, by a program that lacks it or \
+                 by eviction: run `migrate` again once every writer has it",
+                family.name,
+            );
+            return Err(Error::new(ErrorKind::Configuration, message));
+        }
+        Ok(tally.finish())
+    }
+
+    async fn migrate_keys(
+        &self,
+        keys: impl Stream<Item = Result<(Key, Claim)>> + Send,
+        tally: &mut Tally<'_>,
+    ) -> Result<()> {
+        let (mut keys, mut under_way) = (pin!(keys.fuse()), FuturesUnordered::new());
         let mut window = Window::new(self.store.context.settings.max_waiting_calls);
         loop {
             let has_room = under_way.len() < window.len && !keys.is_done();
             let next = match (has_room, under_way.is_empty()) {
-                (false, true) => return Ok(tally.finish()),
+                (false, true) => return Ok(()),
                 (false, false) => Either::Right(under_way.next().await),
                 (true, true) => Either::Left(keys.next().await),
                 (true, false) => match select(keys.next(), under_way.next()).await {
@@ -43,21 +87,28 @@ impl<T: Versioned> Repo<T> {
         }
     }
 
-    /// Also gives the size of the record.
-    async fn migrate_key(&self, key: Key) -> (Result<Fate>, usize) {
-        let claim = codec::claim::<T>(self.store.context.prefix_of(&key), &key);
+    /// An entity of another scope is only indexed. This also gives the size of the record.
+    async fn migrate_key(&self, (key, claim): (Key, Claim)) -> (Result<Fate>, usize) {
+        let (own, is_indexed) = (&self.store.context, !T::SCHEMA.indexes.is_empty());
+        let other = own.other_scope_of(&key);
+        let (context, is_own) = (other.as_ref().unwrap_or(own), other.is_none());
+        if !is_own && !is_indexed {
+            return (Ok(Fate::Passed), 0);
+        }
         let (mut fate, mut size) = (Fate::Passed, 0);
         let plan = |planner: &mut Planner<'_>| {
             (fate, size) = (Fate::Passed, planner.record().size());
             if planner.record().is_absent() || !planner.admits::<T>(claim)? {
                 return Ok(Plan::nothing());
             }
-            let plan = planner.decide(renew::<T>)?;
+            let plan = if is_own { planner.decide(renew::<T>)? } else { Plan::nothing() };
             fate = if plan.writes() { Fate::Rewritten } else { Fate::Current };
-            Ok(plan)
+            if is_indexed { planner.with_entries(plan) } else { Ok(plan) }
         };
-        let done =
-            async { self.begin("migrate", key)?.update(Guess::Nothing, Expiry::Keep, plan).await };
+        let done = async {
+            let mut call = Call::begin(context, self.topic()?, "migrate", key)?;
+            call.update(Guess::Nothing, Expiry::Keep, plan).await
+        };
         (done.await.map(|_| fate), size)
     }
 }

@@ -5,9 +5,9 @@ use std::borrow::Borrow;
 use futures_util::StreamExt;
 
 use super::Repository;
-use super::shorthand::BULK_WINDOW;
+use super::shorthand::{BULK_WINDOW, not_forwarded};
 use crate::entity::{Change, Versioned, codec};
-use crate::model::{Error, ErrorKind, Result, Stored};
+use crate::model::{Error, ErrorKind, Key, Result, Stored};
 
 /// Progress is reported after this many records, and logged after a hundred times as many.
 const REPORT_EVERY: u64 = 1000;
@@ -23,13 +23,21 @@ pub struct Migration {
     pub rewritten: u64,
     /// Those that it could not read or write. They may still be behind.
     pub failed: u64,
-    /// Why, for the first [`MAX_ERRORS`](Self::MAX_ERRORS) of them. Each error has its key.
+    /// How often it found a unique value with a further holder. Both keep it until one is changed.
+    pub duplicates: u64,
+    /// The first [`MAX_ERRORS`](Self::MAX_ERRORS) failures and duplicates. Each error has its key.
     pub errors: Vec<Error>,
 }
 
 impl Migration {
     /// The most errors that are kept.
     pub const MAX_ERRORS: usize = 100;
+
+    fn keep(&mut self, error: Error) {
+        if self.errors.len() < Self::MAX_ERRORS {
+            self.errors.push(error);
+        }
+    }
 }
 
 pub(super) type Progress<'a> = &'a mut (dyn FnMut(&Migration) + Send);
@@ -48,11 +56,13 @@ pub(super) struct Tally<'a> {
     entity: &'static str,
     report: Migration,
     progress: Progress<'a>,
+    /// Whether an entity that can be read has not been migrated.
+    pub has_gaps: bool,
 }
 
 impl<'a> Tally<'a> {
     pub fn new<T: Versioned>(progress: Progress<'a>) -> Self {
-        Self { entity: T::SCHEMA.prefix, report: Migration::default(), progress }
+        Self { entity: T::SCHEMA.prefix, report: Migration::default(), progress, has_gaps: false }
     }
 
     /// Gives an error back if the records after this one would meet it too.
@@ -65,9 +75,10 @@ impl<'a> Tally<'a> {
             Err(error) if !is_about_one_record(&error) => return Err(error),
             Err(error) => {
                 report.failed += 1;
-                if report.errors.len() < Migration::MAX_ERRORS {
-                    report.errors.push(error);
-                }
+                // No query could return a record that cannot be read.
+                self.has_gaps |=
+                    error.kind() != ErrorKind::Unreadable && !codec::is_misplaced(&error);
+                report.keep(error);
             }
         }
         report.scanned += 1;
@@ -78,6 +89,12 @@ impl<'a> Tally<'a> {
             self.log("migrating");
         }
         Ok(())
+    }
+
+    pub fn count_duplicate(&mut self, duplicate: Error, holder: &Key) {
+        let message = format!("{} as {holder}", duplicate.message());
+        self.report.duplicates += 1;
+        self.report.keep(duplicate.with_message(message));
     }
 
     pub fn finish(self) -> Migration {
@@ -108,6 +125,9 @@ pub(super) async fn migrate_through<T: Versioned>(
     repository: &(impl Repository<T> + ?Sized),
     progress: Progress<'_>,
 ) -> Result<Migration> {
+    if !T::SCHEMA.indexes.is_empty() {
+        return Err(not_forwarded("migrate_with"));
+    }
     let migrate = |found: Result<Stored<T>>| async move {
         let Stored { value, version } = found?;
         Ok(match repository.apply(value.id().borrow(), &mut renew).await? {

@@ -1,3 +1,4 @@
+mod audit;
 mod forward;
 mod ids;
 mod inspection;
@@ -14,14 +15,15 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
+use crate::api::Query;
 use crate::attempt::Locking;
-use crate::entity::{Change, Condition, Expiry, Increment, Integer, Versioned};
+use crate::entity::{Change, Condition, Expiry, Increment, Integer, Selection, Versioned};
 use crate::model::{Error, ErrorKind, Result, Stored, Version};
 pub use ids::AsId;
 pub use inspection::Inspection;
 pub use migration::Migration;
 pub use repo::Repo;
-use shorthand::{each, modify_present, overwrite, update_present_async, written};
+use shorthand::{each, modify_present, not_forwarded, overwrite, update_present_async, written};
 
 /// The entities of one type in one store.
 ///
@@ -102,6 +104,33 @@ pub trait Repository<T: Versioned>: Send + Sync {
     /// a failover.
     fn scan(&self) -> BoxStream<'static, Result<Stored<T>>>;
 
+    /// Begins a [`Query`] for the entities that an [`Index`](crate::Index) selects.
+    ///
+    /// ```
+    /// # use cas_core::{MemoryStore, Repository, Versioned};
+    /// #[derive(Versioned, Clone)]
+    /// struct User { id: u64, #[versioned(unique)] email: String }
+    ///
+    /// # #[tokio::main] async fn main() -> cas_core::Result<()> {
+    /// let users = MemoryStore::new().repository::<User>();
+    /// users.create(User { id: 7, email: "ada@example.org".into() }).await?;
+    /// let ada = users.find(User::INDEXES.email.eq("ada@example.org")).first().await?;
+    /// assert_eq!(ada.unwrap().value.id, 7);
+    /// # Ok(()) }
+    /// ```
+    fn find(&self, selection: impl Into<Selection<T>>) -> Query<T>
+    where
+        Self: Sized,
+    {
+        self.select(selection.into())
+    }
+
+    /// [`find`](Self::find) without its type parameter. A decorator of a type with indexes forwards
+    /// this and [`migrate_with`](Self::migrate_with), which otherwise fail and say so.
+    fn select(&self, selection: Selection<T>) -> Query<T> {
+        Query::new(Err(not_forwarded("select")), selection)
+    }
+
     /// Stores a new entity at version number 1, or fails with
     /// [`AlreadyExists`](ErrorKind::AlreadyExists).
     async fn create(&self, value: T) -> Result<Stored<T>> {
@@ -147,6 +176,9 @@ pub trait Repository<T: Versioned>: Send + Sync {
     /// Rewrites every record that is behind: one of an older schema, one that holds an alias, and one
     /// that lacks a field which has a default. The upgrade, alias or default can then be retired.
     ///
+    /// It also builds the type's indexes, repairs their entries, removes those of indexes that are no
+    /// longer declared, and reports unique values that two entities have.
+    ///
     /// Each rewrite is an update like any other, and keeps the time to live and unknown fields. So
     /// this is safe beside live traffic and in several processes, and can be cancelled and run again.
     ///
@@ -166,7 +198,8 @@ pub trait Repository<T: Versioned>: Send + Sync {
     /// # Errors
     ///
     /// A record that cannot be read or written is in the report. A failure of the store ends the
-    /// call, and the records that were rewritten before it stay so.
+    /// call, and the records that were rewritten before it stay so. An index is not built while an entity
+    /// that can be read has failed.
     async fn migrate(&self) -> Result<Migration> {
         self.migrate_with(&mut |_| {}).await
     }
@@ -320,7 +353,7 @@ pub trait Repository<T: Versioned>: Send + Sync {
     ///
     /// Where the server cannot do the sum, the retry loop does, with the same result: for a packed,
     /// aliased, missing or not yet upgraded field, a hash with a `counter` or without a version, a
-    /// number of 10^15 or more, a large record, a key under another call's turn, and a store that waits for replicas
+    /// number of 10^15 or more, a large record, an indexed field, a key under another call's turn, and a store that waits for replicas
     /// or commits with `WATCH`.
     ///
     /// It moves the version, so it is safe beside every other kind of update. A result outside the

@@ -9,10 +9,10 @@ use futures_util::stream::BoxStream;
 
 use super::shorthand::written;
 use super::{Inspection, Migration, Repository};
-use crate::api::StoreHandle;
+use crate::api::{Query, StoreHandle};
 use crate::attempt::{Call, Locking, Topic, entity_in};
 use crate::engine::Guess;
-use crate::entity::{Change, Condition, Expiry, Increment, Versioned, codec};
+use crate::entity::{Change, Condition, Expiry, Increment, Selection, Versioned, codec};
 use crate::model::{Error, Key, Record, Result, RetryPolicy, Stats, Stored};
 
 /// The [`Repository`] that a store gives for `T`. It is cheap to clone.
@@ -76,7 +76,12 @@ impl<T: Versioned> Repo<T> {
 
     #[inline]
     pub(super) fn begin(&self, operation: &'static str, key: Key) -> Result<Call<'_>> {
-        Call::begin(&self.store.context, self.topic.as_ref().map_err(Error::clone)?, operation, key)
+        Call::begin(&self.store.context, self.topic()?, operation, key)
+    }
+
+    #[inline]
+    pub(super) fn topic(&self) -> Result<&Arc<Topic>> {
+        self.topic.as_ref().map_err(Error::clone)
     }
 }
 
@@ -151,11 +156,15 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         self.clone().into_scan()
     }
 
+    fn select(&self, selection: Selection<T>) -> Query<T> {
+        Query::new(Ok(self.store.context.clone()), selection)
+    }
+
     async fn migrate_with(
         &self,
         progress: &mut (dyn for<'m> FnMut(&'m Migration) + Send),
     ) -> Result<Migration> {
-        self.migrate_keys(progress).await
+        self.migrate_all(progress).await
     }
 }
 

@@ -5,12 +5,11 @@
 use std::collections::VecDeque;
 
 use futures_util::future::{try_join, try_join_all};
-use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt};
 
 use super::Repo;
-use crate::attempt::entity_in;
-use crate::backend::Page;
-use crate::entity::codec::Claim;
+use crate::attempt::{KeyPage, entity_in};
+use crate::entity::index::Family;
 use crate::entity::{Versioned, codec};
 use crate::model::{Error, ErrorKind, Key, Record, Result, Stored};
 
@@ -64,31 +63,10 @@ impl<T: Versioned> Repo<T> {
             .boxed()
     }
 
-    /// This type's keys. A page that cannot be had by the deadline ends them with an error.
-    pub(super) fn keys(&self) -> impl Stream<Item = Result<Key>> {
-        let pages = stream::try_unfold(NextPage::First, move |next_page| async move {
-            let Page { keys, next } = match &next_page {
-                NextPage::First => self.page(None).await?,
-                NextPage::At(at) => self.page(Some(at)).await?,
-                NextPage::None => return Result::Ok(None),
-            };
-            Ok(Some((stream::iter(keys).map(Ok), next.map_or(NextPage::None, NextPage::At))))
-        });
-        pages.try_flatten()
-    }
-
-    async fn page(&self, cursor: Option<&str>) -> Result<Page> {
+    async fn page(&self, cursor: Option<&str>) -> Result<KeyPage> {
         let context = &self.store.context;
-        let namespace = context.namespace();
-        let prefix = namespace.keys_from(&codec::keys_begin::<T>(""));
-        let call = self.begin("scan", Key::from(&*prefix.to_string()))?;
-        let mut page = call.query(|| context.engine.backend.scan(&prefix, cursor)).await?;
-        page.keys.retain(|key| codec::claim::<T>(namespace.prefix_of(key), key) != Claim::None);
-        if namespace.partitions().is_some() {
-            // No id leads to a key in another partition than its own.
-            page.keys.retain(|key| namespace.key(namespace.name_of(key)) == *key);
-        }
-        Ok(page)
+        let prefix = context.namespace().keys_from(&codec::keys_begin::<T>(""));
+        context.key_page(self.topic()?, Family::of::<T>(), &prefix, cursor).await
     }
 
     /// The entity in a record that the scan has found, unless that is something else.
@@ -153,8 +131,8 @@ impl<T: Versioned> Scan<T> {
             let most = MOST_KEYS.min(GROWTH * self.round_keys);
             self.round_keys = (ROUND_BYTES / mean.max(1)).clamp(1, most);
         }
-        if let Some(Page { keys, next }) = page {
-            self.keys.extend(keys);
+        if let Some(KeyPage { keys, next }) = page {
+            self.keys.extend(keys.into_iter().map(|(key, _)| key));
             self.next_page = next.map_or(NextPage::None, NextPage::At);
         }
         Ok(entities)

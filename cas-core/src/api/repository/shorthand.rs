@@ -19,6 +19,15 @@ pub(crate) fn written<T>(entity: Option<Stored<T>>) -> Result<Stored<T>> {
     entity.ok_or_else(|| Error::new(ErrorKind::NotFound, "the repository left no entity"))
 }
 
+/// The error of a provided method that the required ones cannot stand in for.
+pub(super) fn not_forwarded(method: &str) -> Error {
+    let message = format!(
+        "a repository that wraps one with indexes must implement `{method}`, by calling the same \
+         method of the one that it wraps"
+    );
+    Error::new(ErrorKind::Configuration, message)
+}
+
 fn not_found<T>() -> Change<T> {
     Change::keep().when(Condition::Present)
 }

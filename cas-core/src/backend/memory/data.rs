@@ -8,9 +8,11 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
+use super::indexes::Indexes;
 use super::stream::StreamData;
-use crate::backend::{Commit, CommitOutcome, Page, Turn, TurnOutcome, TurnRequest};
-use crate::model::{Error, ErrorKind, Key, KeyPrefix, Record, Result, Ttl};
+use crate::backend::index::{Findings, Found, Lookup};
+use crate::backend::{Commit, CommitOutcome, Page, Step, Turn, TurnOutcome, TurnRequest};
+use crate::model::{Error, ErrorKind, Key, KeyPrefix, Patch, Record, Result, Ttl};
 
 const PAGE_KEYS: usize = 1024;
 /// In milliseconds, and late enough that no wait for a turn began before 0.
@@ -21,6 +23,7 @@ pub(crate) struct Data {
     entries: BTreeMap<Key, Entry>,
     expiries: BTreeSet<(Instant, Key)>,
     pub streams: StreamData,
+    indexes: Indexes,
     turns: HashMap<Key, Turn>,
     epoch: Instant,
 }
@@ -37,6 +40,7 @@ impl Default for Data {
             entries: BTreeMap::new(),
             expiries: BTreeSet::new(),
             streams: StreamData::default(),
+            indexes: Indexes::default(),
             turns: HashMap::default(),
             epoch: Instant::now(),
         }
@@ -83,15 +87,18 @@ impl Data {
         commit.check_takes(|_, take| self.streams.holds(take))?;
         let records = self.records_of(commit);
         let keys = commit.steps.iter().map(|step| &step.key);
-        let outcome = self.with_turns(keys, |turns, now| commit.judge(&records, turns, now));
+        let findings: Vec<_> = commit.steps.iter().map(|step| self.findings(step)).collect();
+        let outcome =
+            self.with_turns(keys, |turns, now| commit.judge(&records, &findings, turns, now));
         if !outcome.is_applied() {
             return Ok(outcome);
         }
-        for (step, record) in commit.steps.iter().zip(records) {
+        for ((step, record), findings) in commit.steps.iter().zip(records).zip(&findings) {
             if step.action.result().is_some() {
                 self.set_record(&step.key, step.apply_to(&record));
             }
             self.set_ttl(&step.key, step.action.ttl());
+            self.index(step, findings);
         }
         commit.effects.iter().for_each(|effect| self.streams.apply(effect));
         Ok(outcome)
@@ -102,6 +109,33 @@ impl Data {
             return Ok(());
         }
         Err(Error::at(stream, ErrorKind::Unreadable, "the key holds an entity, not a stream"))
+    }
+
+    pub fn look_up(&self, lookup: &Lookup<'_>) -> Found {
+        self.indexes.look_up(lookup, self.read(&lookup.keys.status), self.now())
+    }
+
+    fn findings(&self, step: &Step) -> Findings {
+        let Some(indexing) = &step.indexing else { return Findings::default() };
+        let (keys, (_, owner)) = (indexing.keys(&step.key), indexing.split(&step.key));
+        let claims = step.reindex().map(|it| it.claims.clone()).unwrap_or_default();
+        self.indexes.findings(&keys, self.read(&keys.status), owner, &claims)
+    }
+
+    fn index(&mut self, step: &Step, findings: &Findings) {
+        let Some(indexing) = &step.indexing else { return };
+        let mut spoilt = Patch::default();
+        indexing.spoils(&findings.status).for_each(|field| spoilt.remove(field));
+        if spoilt.changes().len() > 0
+            && let Some(status) = self.entries.get_mut(&indexing.keys(&step.key).status)
+        {
+            status.record.apply(&spoilt);
+        }
+        if let Some(reindex) = step.reindex() {
+            let expires = self.entries.get(&step.key).and_then(|entry| entry.expires);
+            let (keys, (_, owner)) = (indexing.keys(&step.key), indexing.split(&step.key));
+            self.indexes.apply(&keys, owner, reindex, expires.map(|at| self.millis(at)));
+        }
     }
 
     pub fn turn(&mut self, request: &TurnRequest) -> TurnOutcome {
@@ -131,12 +165,17 @@ impl Data {
     }
 
     fn now(&self) -> u64 {
-        CLOCK_START + self.epoch.elapsed().as_millis() as u64
+        self.millis(Instant::now())
+    }
+
+    fn millis(&self, at: Instant) -> u64 {
+        CLOCK_START + (at - self.epoch).as_millis() as u64
     }
 
     /// Leaves the expiry of a record that stays present, as `HSET` does.
     pub fn set_record(&mut self, key: &Key, record: Record) {
         self.streams.remove(key);
+        self.indexes.remove(key);
         if record.is_absent() {
             self.set_ttl(key, Ttl::Remove);
             self.entries.remove(key);

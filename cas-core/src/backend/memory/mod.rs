@@ -2,6 +2,7 @@
 
 mod data;
 mod groups;
+mod indexes;
 mod stream;
 
 use std::collections::VecDeque;
@@ -12,7 +13,10 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use crate::backend::{Backend, Commit, CommitOutcome, Page, Streams, TurnOutcome, TurnRequest};
+use crate::backend::index::{Found, Lookup};
+use crate::backend::{
+    Backend, Commit, CommitOutcome, Page, Step, Streams, TurnOutcome, TurnRequest,
+};
 use crate::model::{Error, ErrorKind, Key, KeyPrefix, Record, Result, slot};
 pub(crate) use data::Data;
 
@@ -66,23 +70,32 @@ impl MemoryBackend {
     fn commit_one(&self, commit: &Commit) -> Result<CommitOutcome> {
         let mut data = self.reach()?;
         let mut faults = self.faults.lock();
-        let outcome = match faults.for_writes.front().filter(|_| commit.writes()) {
-            None | Some(Fault::Outage(_)) => return data.commit(commit),
-            Some(Fault::Conflict) => Ok(CommitOutcome::Conflict(data.records_of(commit))),
-            Some(&Fault::UnknownOutcome { applied }) => {
-                if applied
-                    && let outcome = data.commit(commit)?
-                    && !outcome.is_applied()
-                {
-                    return Ok(outcome);
+        let outcome =
+            match faults.for_writes.front().filter(|_| commit.writes() && !is_upkeep(commit)) {
+                None | Some(Fault::Outage(_)) => return data.commit(commit),
+                Some(Fault::Conflict) => Ok(CommitOutcome::Conflict(data.records_of(commit))),
+                Some(&Fault::UnknownOutcome { applied }) => {
+                    if applied
+                        && let outcome = data.commit(commit)?
+                        && !outcome.is_applied()
+                    {
+                        return Ok(outcome);
+                    }
+                    let message = "an injected fault lost the reply";
+                    Err(Error::at(commit.key(), ErrorKind::OutcomeUnknown, message))
                 }
-                let message = "an injected fault lost the reply";
-                Err(Error::at(commit.key(), ErrorKind::OutcomeUnknown, message))
-            }
-        };
+            };
         faults.for_writes.pop_front();
         outcome
     }
+}
+
+/// Whether the library makes this commit for its indexes, so that no caller would see it fail.
+fn is_upkeep(commit: &Commit) -> bool {
+    let is_upkeep = |step: &Step| {
+        step.indexing.as_ref().is_some_and(|it| it.kept().is_none() || !step.action.writes())
+    };
+    commit.effects.is_empty() && commit.steps.iter().all(is_upkeep)
 }
 
 #[async_trait]
@@ -98,6 +111,11 @@ impl Backend for MemoryBackend {
 
     async fn turn(&self, requests: &[TurnRequest]) -> Vec<Result<TurnOutcome>> {
         requests.iter().map(|request| Ok(self.reach()?.turn(request))).collect()
+    }
+
+    async fn look_up(&self, lookups: &[Lookup<'_>]) -> Result<Vec<Found>> {
+        let data = self.reach()?;
+        Ok(lookups.iter().map(|lookup| data.look_up(lookup)).collect())
     }
 
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {

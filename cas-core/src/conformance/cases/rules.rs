@@ -154,7 +154,11 @@ impl<'a> Model<'a> {
         let scope = if self.random.u8(..4) == 0 { Scope::WHOLE } else { Scope::of(MAPPED) };
         let (key, turn) =
             (self.keys[place].clone(), Some(self.turn_id()).filter(|_| self.random.bool()));
-        Step { key, check: Check { expected, scope }, action, turn, ends_turn: self.random.bool() }
+        Step {
+            turn,
+            ends_turn: self.random.bool(),
+            ..Step::new(key, Check { expected, scope }, action)
+        }
     }
 
     async fn commit(&mut self, seed: u64) -> Result<CommitOutcome> {
@@ -167,7 +171,7 @@ impl<'a> Model<'a> {
 
         let records = Vec::from_iter(places.iter().map(|&place| self.records[place].clone()));
         let mut turns = Vec::from_iter(places.iter().map(|&place| self.turns[place]));
-        let expected = commit.judge(&records, &mut turns, NOW);
+        let expected = commit.judge(&records, &[], &mut turns, NOW);
         let outcome = self.backend().commit(std::slice::from_ref(&commit), 0).await.remove(0)?;
         match (&outcome, &expected) {
             // These records may be from after the commit.

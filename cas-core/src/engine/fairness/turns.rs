@@ -214,6 +214,7 @@ fn was_lost(place: usize, step: &Step, outcome: &Result<CommitOutcome>) -> bool 
             found.get(place).is_some_and(|it| !step.check.holds(it))
         }
         Ok(CommitOutcome::Held { step: held }) => *held == place,
-        Ok(CommitOutcome::Committed | CommitOutcome::Drifted(_)) | Err(_) => false,
+        Ok(CommitOutcome::Committed | CommitOutcome::Drifted(_)) => false,
+        Ok(CommitOutcome::Objected { .. }) | Err(_) => false,
     }
 }

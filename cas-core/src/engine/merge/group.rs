@@ -6,6 +6,7 @@ use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
 
 use super::{Edit, Footing, InFlight, KeyId, Merger, Proposal, Ready, Tick};
+use crate::backend::index::Indexing;
 use crate::backend::{Action, Check, Commit, Effect, Step};
 use crate::engine::signal::{Setback, Signal};
 use crate::model::Key;
@@ -106,6 +107,7 @@ impl Merger {
         }
         let needs = match proposal.needs {
             Footing::Alone => Footing::Alone,
+            _ if proposal.claims() => Footing::Alone,
             needs => needs.min(footing),
         };
         if !touched.is_empty() && !self.can_join(&touched, proposal, footing, needs) {
@@ -200,6 +202,7 @@ impl Merger {
         member.size += growth;
         step.check.scope.widen(&edit.scope);
         step.action.then(edit.action);
+        Indexing::then(&mut step.indexing, edit.indexing);
         growth
     }
 

@@ -195,11 +195,12 @@ impl World {
             let mut edit = Edit::of(&view, Scope::of([MAPPED]));
             let record = with(&view.record, MAPPED, self.new_value());
             let record = record.written(&Patch::default(), Version::new(self.new_value(), 0));
-            edit.then(match writes >> (2 * key) & 3 {
+            let action = match writes >> (2 * key) & 3 {
                 0 => Action::Keep,
                 1 => Action::Delete,
                 _ => Action::Update(Update { record, replace: false, ttl: Ttl::Keep }),
-            });
+            };
+            edit.then(action, None);
             edits.push((
                 key,
                 view.record.clone(),
@@ -261,7 +262,7 @@ impl World {
         let outcome = match fate {
             Fate::Held => return Ok(CommitOutcome::Held { step: 0 }),
             Fate::Fails(kind) => return Err(Error::new(kind, "")),
-            _ => commit.judge(&found, &mut vec![Turn::default(); found.len()], 0),
+            _ => commit.judge(&found, &[], &mut vec![Turn::default(); found.len()], 0),
         };
         if outcome.is_applied() {
             let one_by_one = self.apply_one_by_one(commit);

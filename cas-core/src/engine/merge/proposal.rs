@@ -1,6 +1,7 @@
 use smallvec::SmallVec;
 
 use super::{KeyId, Tick, View};
+use crate::backend::index::{Indexing, Reindex};
 use crate::backend::{Action, Effect};
 use crate::model::{Record, Scope};
 
@@ -22,6 +23,7 @@ pub(crate) struct Edit {
     /// The fields on which it rests.
     pub scope: Scope,
     pub action: Action,
+    pub indexing: Option<Indexing>,
     /// The size of the record, before the action or after it, whichever is larger.
     size: usize,
 }
@@ -46,14 +48,20 @@ impl Edit {
     #[inline]
     pub fn of(view: &View, scope: Scope) -> Self {
         let size = view.record.size();
-        Self { key: view.key, seen: view.state, scope, action: Action::Keep, size }
+        Self { key: view.key, seen: view.state, scope, action: Action::Keep, indexing: None, size }
     }
 
     /// Adds `action`, which was planned on the record as this edit has left it so far.
     #[inline]
-    pub fn then(&mut self, action: Action) {
+    pub fn then(&mut self, action: Action, indexing: Option<Indexing>) {
         self.size = self.size.max(action.result().map_or(0, Record::size));
         self.action.then(action);
+        Indexing::then(&mut self.indexing, indexing);
+    }
+
+    #[inline]
+    pub fn reindex(&self) -> Option<&Reindex> {
+        self.indexing.as_ref()?.reindex.as_deref()
     }
 
     pub(super) fn size(&self) -> usize {
@@ -64,7 +72,14 @@ impl Edit {
 impl Proposal {
     #[inline]
     pub fn writes(&self) -> bool {
-        !self.effects.is_empty() || self.edits.iter().any(|edit| edit.action.writes())
+        !self.effects.is_empty()
+            || self.edits.iter().any(|edit| edit.indexing.is_some() || edit.action.writes())
+    }
+
+    /// Whether it claims a unique value. In a group, a later change could hide the claim from the backend.
+    #[inline]
+    pub fn claims(&self) -> bool {
+        self.edits.iter().filter_map(Edit::reindex).any(|reindex| !reindex.claims.is_empty())
     }
 
     /// Roughly the bytes that it checks and writes.

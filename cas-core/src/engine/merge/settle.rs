@@ -1,11 +1,13 @@
 //! What the backend's answers do to keys, and to the groups that are pending behind them.
 
+use std::sync::Arc;
+
 use tokio::time::Instant;
 
 use super::group::{Member, Members};
 use super::{KeyId, Latest, MAX_BACKLOG, Merger, Ready, Tick};
 use crate::backend::{Action, Commit, CommitOutcome, Step};
-use crate::engine::signal::{Event, Setback};
+use crate::engine::signal::{Event, Objected, Setback};
 use crate::model::{ErrorKind, Record, Result};
 
 impl Merger {
@@ -62,6 +64,13 @@ impl Merger {
                 let setback = lost(true);
                 self.unwind(commit, members, &setback);
                 Err(setback)
+            }
+            Ok(CommitOutcome::Objected { step, objection }) => {
+                self.unwind(commit, members, &Setback::Overtaken);
+                let Step { key, indexing, .. } = &commit.steps[*step];
+                let family = indexing.as_ref().expect("only indexes object").family;
+                let objected = Objected { key: key.clone(), family, objection: objection.clone() };
+                Err(Setback::Objected(Arc::new(objected)))
             }
             Err(error) => {
                 self.unwind(commit, members, &Setback::Overtaken);

@@ -1,8 +1,8 @@
 -- Applies independent commits, each all or nothing, by the rules of `Commit::judge`. It follows
--- receipt.lua, turns.lua, effects.lua and steps.lua.
+-- receipt.lua, turns.lua, statuses.lua, indexes.lua, effects.lua and steps.lua.
 
 local function run_commits(items, layouts)
-  local turns = call('EXISTS', turns_key) == 1 and read_turns()
+  local turns, statuses = survey()
   local index, first, at, notes, any_written, run_any = 1, 1, 1
   local most_items = CHUNK
   while first <= key_count do
@@ -23,7 +23,7 @@ local function run_commits(items, layouts)
     end
     if not is_done then
       for _ = 1, options and options.more or 0 do last, to = last + 1, items[to + 1 + LAST] end
-      run_any = run_any or commit_runner(items, layouts, turns)
+      run_any = run_any or commit_runner(items, layouts, turns, statuses)
       local wrote
       note, wrote = run_any(index, first, last, at)
       any_written = any_written or wrote

@@ -3,14 +3,16 @@
 use std::mem;
 use std::sync::LazyLock;
 
+use cas_core::backend::index::Indexing;
 use cas_core::backend::{Action, Check, Commit, CommitOutcome, Sending, Step, Ttl};
 use cas_core::{Key, Record, Result};
 use smallvec::SmallVec;
 
 use super::effect::{effect_keys, pack_effect};
+use super::indexes::{Sites, objection};
 use super::notes::Note;
 use super::packer::{Options, Packer, Runs};
-use super::{Request, Source};
+use super::{Known, Request, Source};
 use crate::client::read::record_from;
 use crate::client::resp::{List, Reply};
 use crate::commit::not_applied;
@@ -30,6 +32,8 @@ impl Request for Commit {
     fn source() -> &'static Source {
         static SOURCE: LazyLock<Source> = LazyLock::new(|| {
             Source::of(&[
+                include_str!("statuses.lua"),
+                include_str!("indexes.lua"),
                 include_str!("effects.lua"),
                 include_str!("steps.lua"),
                 include_str!("commit.lua"),
@@ -51,7 +55,11 @@ impl Request for Commit {
         &self.sending
     }
 
-    fn pack<'r>(commits: impl Iterator<Item = &'r Self>, compared: &[&Key], packer: &mut Packer) {
+    fn indexing(&self) -> impl Iterator<Item = (&Key, &Indexing)> {
+        self.steps.iter().filter_map(|step| Some((&step.key, step.indexing.as_ref()?)))
+    }
+
+    fn pack<'r>(commits: impl Iterator<Item = &'r Self>, known: &Known<'_>, packer: &mut Packer) {
         let mut layouts = Layouts::default();
         packer.runs(|runs| {
             for commit in commits {
@@ -60,9 +68,9 @@ impl Request for Commit {
                     pack_effect(runs, effect, mem::take(&mut more));
                 }
                 for step in &commit.steps {
-                    let is_compared = compared.binary_search(&&step.key).is_ok();
+                    let is_compared = known.compared.binary_search(&&step.key).is_ok();
                     let layout = (!is_compared).then(|| layouts.place_of(&step.check));
-                    pack_step(runs, step, layout, mem::take(&mut more));
+                    pack_step(runs, step, &known.sites, layout, mem::take(&mut more));
                 }
             }
         });
@@ -87,6 +95,8 @@ impl Request for Commit {
             return Some(Err(not_applied(self.key())));
         }
         let effect_steps = effect_keys(&self.effects).count();
+        let step = place.checked_sub(first).and_then(|it| usize::try_from(it).ok());
+        let step = step.and_then(|it| it.checked_sub(effect_steps));
         let mut found = || {
             records.take(effect_steps).for_each(drop);
             let found = self.steps.iter().map(|step| Some(record_from(&step.key, records.next()?)));
@@ -99,11 +109,12 @@ impl Request for Commit {
                 let found = found()?.into_iter().map(Result::unwrap_or_default);
                 Ok(CommitOutcome::Drifted(found.collect()))
             }
-            HELD => {
-                let place = usize::try_from(place.checked_sub(first)?).ok()?;
-                Ok(CommitOutcome::Held { step: place.checked_sub(effect_steps)? })
+            HELD => Ok(CommitOutcome::Held { step: step? }),
+            _ => {
+                let step =
+                    step.filter(|&at| self.steps.get(at).is_some_and(|it| it.reindex().is_some()))?;
+                Ok(CommitOutcome::Objected { step, objection: objection(code, note)? })
             }
-            _ => return None,
         })
     }
 }
@@ -150,7 +161,13 @@ fn pack_layout(packer: &mut Packer, Check { expected, scope }: &Check) {
 }
 
 /// A step has no `layout` if the client has compared its record.
-fn pack_step(runs: &mut Runs<'_>, step: &Step, layout: Option<usize>, more: usize) {
+fn pack_step(
+    runs: &mut Runs<'_>,
+    step: &Step,
+    sites: &Sites<'_>,
+    layout: Option<usize>,
+    more: usize,
+) {
     let (version, changes): (_, Changes<'_>) = match &step.action {
         Action::Update(update) => (update.record.version(), step.changes(update).collect()),
         Action::Keep | Action::Expire(_) | Action::Delete => (None, Changes::new()),
@@ -175,6 +192,9 @@ fn pack_step(runs: &mut Runs<'_>, step: &Step, layout: Option<usize>, more: usiz
             options.flag("ends_turn", step.ends_turn);
         }
         options.flag("retype", version.is_some() && expected.is_other_type());
+        if step.reindex().is_some() {
+            sites.pack_reindex(options.add("reindex"), step);
+        }
         pack_action(options, &step.action, &changes);
     });
     if layout.is_some() {

@@ -1,4 +1,4 @@
--- Adds to integer fields, within bounds. It follows receipt.lua and turns.lua.
+-- Adds to integer fields, within bounds. It follows receipt.lua, turns.lua and statuses.lua.
 --
 -- Requests  one list, in which each key has these items in turn:
 --           last         the place of the request's last item
@@ -71,7 +71,7 @@ local function increment(index, items, at)
 end
 
 return once(function(items)
-  local turns = call('EXISTS', turns_key) == 1 and read_turns()
+  local turns = survey()
   local notes, any_written, at = {}, false, 1
   for index = 1, key_count do
     wrote = false

@@ -3,12 +3,13 @@
 use std::iter;
 use std::sync::LazyLock;
 
+use cas_core::backend::index::Indexing;
 use cas_core::backend::{IncrementOutcome, IncrementRequest, Sending, Ttl};
 use cas_core::{Key, Record, Result};
 
 use super::notes::Note;
 use super::packer::Packer;
-use super::{Request, Source};
+use super::{Known, Request, Source};
 use crate::client::resp::List;
 
 const JUDGED: i64 = 3;
@@ -18,8 +19,9 @@ impl Request for IncrementRequest {
     type Outcome = IncrementOutcome;
 
     fn source() -> &'static Source {
-        static SOURCE: LazyLock<Source> =
-            LazyLock::new(|| Source::of(&[include_str!("increment.lua")]));
+        static SOURCE: LazyLock<Source> = LazyLock::new(|| {
+            Source::of(&[include_str!("statuses.lua"), include_str!("increment.lua")])
+        });
         &SOURCE
     }
 
@@ -35,7 +37,11 @@ impl Request for IncrementRequest {
         &self.sending
     }
 
-    fn pack<'r>(requests: impl Iterator<Item = &'r Self>, _: &[&Key], packer: &mut Packer) {
+    fn indexing(&self) -> impl Iterator<Item = (&Key, &Indexing)> {
+        self.indexing.iter().map(|indexing| (&self.key, indexing))
+    }
+
+    fn pack<'r>(requests: impl Iterator<Item = &'r Self>, _: &Known<'_>, packer: &mut Packer) {
         packer.runs(|runs| {
             requests.for_each(|it| pack_one(runs.begin(8 + 3 * it.additions.len()), it))
         });

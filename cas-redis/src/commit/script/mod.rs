@@ -4,6 +4,7 @@
 mod commit;
 mod effect;
 mod increment;
+mod indexes;
 mod notes;
 mod packer;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod tests;
 mod turn;
 
 use cas_core::backend::Sending;
+use cas_core::backend::index::Indexing;
 use cas_core::{Key, Result};
 use tokio::time::Instant;
 
@@ -18,6 +20,8 @@ use super::receipt::{Receipt, Stamp, lifetime};
 use super::unknown;
 use crate::client::errors::{Reason, Rejection};
 use crate::client::resp::{Commands, List, Reply};
+use crate::client::topology::Topology;
+use indexes::Sites;
 use notes::{Note, Notes};
 use packer::Packer;
 
@@ -55,8 +59,13 @@ pub(super) trait Request: Sync + Sized {
 
     fn sending(&self) -> &Sending;
 
-    /// Writes `ARGV[4]`. The records under the `compared` keys are known to be as expected.
-    fn pack<'r>(requests: impl Iterator<Item = &'r Self>, compared: &[&Key], packer: &mut Packer)
+    /// The entities that it writes, for their indexes' sake.
+    fn indexing(&self) -> impl Iterator<Item = (&Key, &Indexing)> {
+        std::iter::empty()
+    }
+
+    /// Writes `ARGV[4]`.
+    fn pack<'r>(requests: impl Iterator<Item = &'r Self>, known: &Known<'_>, packer: &mut Packer)
     where
         Self: 'r;
 
@@ -72,8 +81,16 @@ pub(super) trait Request: Sync + Sized {
     ) -> Option<Result<Self::Outcome>>;
 }
 
+/// What the requests of one call have in common.
+pub(super) struct Known<'a> {
+    /// The keys, in order, whose records are known to be as expected.
+    compared: &'a [&'a Key],
+    sites: Sites<'a>,
+}
+
 /// What a script call has besides its requests.
 pub(super) struct Envelope<'a> {
+    pub topology: &'a Topology,
     pub receipt: &'a Receipt,
     pub stamp: &'a Stamp,
     pub deadline: Instant,
@@ -84,25 +101,33 @@ pub(super) struct Envelope<'a> {
 /// Adds the script call for `requests`.
 pub(super) fn call<'r, R: Request + 'r>(
     commands: &mut Commands,
-    Envelope { receipt, stamp, deadline, with_source }: Envelope<'_>,
+    Envelope { topology, receipt, stamp, deadline, with_source }: Envelope<'_>,
     requests: impl Iterator<Item = &'r R> + Clone,
-    compared: &[&Key],
+    compared: &'r [&'r Key],
 ) {
     // Without a stamp the call only opens the receipt, and needs no requests.
     let requests = requests.filter(|_| receipt.stamp.is_some());
     let key_count = requests.clone().flat_map(R::keys).count();
     let mut packer = Packer::with_capacity(128 + 192 * key_count);
-    R::pack(requests.clone(), compared, &mut packer);
+    let is_in_slot = |key: &Key| topology.slot_of(key) == receipt.slot;
+    let sites = Sites::of(requests.clone().flat_map(R::indexing), key_count + 2, is_in_slot);
+    let known = Known { compared, sites };
+    R::pack(requests.clone(), &known, &mut packer);
+    let requests_len = packer.as_bytes().len();
+    known.sites.pack_writers(&mut packer);
+    let ((packed, writers), index_keys) =
+        (packer.as_bytes().split_at(requests_len), &known.sites.keys);
     let Source { text, hash } = R::source();
     let (command, script) = if with_source { ("EVAL", text) } else { ("EVALSHA", hash) };
-    let (keys, arguments) = (key_count + 2, 4);
+    let (keys, arguments) = (key_count + 2 + index_keys.len(), 6);
     commands.begin(command, 2 + keys + arguments).text(script).number(keys);
     for key in requests.flat_map(R::keys) {
         commands.text(key.as_str());
     }
     commands.text(&receipt.key).text(&receipt.turns_key);
+    index_keys.iter().for_each(|key| _ = commands.text(key.as_str()));
     commands.text(receipt.stamp.as_ref().map_or(&[][..], |stamp| stamp)).text(stamp);
-    commands.number(lifetime(deadline)).text(packer.as_bytes());
+    commands.number(lifetime(deadline)).text(packed).number(index_keys.len()).text(writers);
 }
 
 /// What the server made of a call.

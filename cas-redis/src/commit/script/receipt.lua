@@ -1,10 +1,11 @@
 -- The start of every script: runs its requests once, however often the call is sent.
 --
--- KEYS     the keys of the requests, then the receipt, then the slot's turns
+-- KEYS     the keys of the requests, then the receipt, then the slot's turns, then those of indexes
 -- ARGV[1]  the stamp that the receipt must begin with, '' if it is not known, or NO_RECEIPT
 -- ARGV[2]  this call's stamp
 -- ARGV[3]  how long to keep the receipt, in milliseconds
 -- ARGV[4]  the requests, in MessagePack
+-- ARGV[5]  how many keys of indexes there are
 --
 -- Replies  a stamp, if the receipt has neither ARGV[1] nor ARGV[2]. Nothing was done. A full
 --          server's error follows it.
@@ -22,7 +23,7 @@ local NO_RECEIPT = 'without receipt!'
 local CHUNK = 1000
 
 local KEYS, call, try, unpack = KEYS, redis.call, redis.pcall, unpack
-local key_count = #KEYS - 2
+local key_count = #KEYS - 2 - ARGV[5]
 local receipt, turns_key = KEYS[key_count + 1], KEYS[key_count + 2]
 
 local function unwritten(problem) return { err = 'UNWRITTEN ' .. problem } end

@@ -20,6 +20,7 @@ local VALUES = 2 -- after this, the values that its layout expects, and then fie
 --           delete     remove the key
 --           append     the key is a stream, and the fields are an entry
 --           take       with `delay`, see effects.lua
+--           reindex    see indexes.lua
 --           turn       the turn that the step is under
 --           ends_turn  release that turn
 
@@ -46,12 +47,14 @@ end
 
 -- The function that this gives runs the commit of the keys `first` to `last`, whose items begin at
 -- `start`. It gives the commit's note, if it has one, and whether it wrote.
-local function commit_runner(items, layouts, turns)
+local function commit_runner(items, layouts, turns, statuses)
   local NONE = {}
   -- The key being worked on, and whether its commit has written anything, for when it fails.
   local current, wrote
   -- Present if the commit needs effects.lua.
   local effects
+  -- The commit's reindexes, if it has any, and the entry of an objection.
+  local indexes, reindexes, objected
 
   local function first_to_set(at)
     local layout = layouts[items[at + LAYOUT]]
@@ -75,6 +78,11 @@ local function commit_runner(items, layouts, turns)
   -- Gives CONFLICT, DRIFTED, or nothing if the record is just as expected.
   local function check(place, at, options)
     local key, layout, values = KEYS[place], layouts[items[at + LAYOUT]], at + VALUES
+    if options.reindex then
+      reindexes = reindexes or {}
+      reindexes[#reindexes + 1] = options.reindex
+      options.reindex.place, options.reindex.ttl = place, options.ttl
+    end
     -- This fails if the key is not a stream.
     if options.append then call('XLEN', key) end
     if options.item then
@@ -162,14 +170,39 @@ local function commit_runner(items, layouts, turns)
     return drifted
   end
 
+  local function objection(steps)
+    indexes = indexes or indexer(statuses or NONE)
+    local ours
+    for _, reindex in ipairs(reindexes) do ours = ours or reindex[CLAIMS] and {} end
+    for _, reindex in ipairs(reindexes) do
+      current = reindex.place
+      indexes.read(reindex, KEYS[current], reindex.ttl, ours)
+    end
+    for _, reindex in ipairs(reindexes) do
+      current = reindex.place
+      local code, entry = indexes.judge(reindex, ours, steps)
+      if code then return code, entry end
+    end
+  end
+
   local function commit(first, last, start)
     if turns and each_step(is_held, first, last, start) then return HELD end
     local code = each_step(check, first, last, start)
     if code == CONFLICT then return code end
+    if reindexes then
+      local refusal
+      refusal, objected = objection(last - first + 1)
+      if refusal then return refusal end
+    end
     if full == nil then full = ARGV[1] ~= NO_RECEIPT and memory_error('NX') or false end
     if full then each_step(refuse_growth, first, last, start) end
     if effects then each_step(effects.rehearse, first, last, start) end
+    for _, reindex in ipairs(reindexes or NONE) do indexes.try_out(reindex) end
     each_step(write, first, last, start)
+    for _, reindex in ipairs(reindexes or NONE) do
+      wrote = true
+      indexes.write(reindex)
+    end
     if effects then
       wrote = true
       each_step(effects.apply, first, last, start)
@@ -179,9 +212,10 @@ local function commit_runner(items, layouts, turns)
   end
 
   return function(index, first, last, start)
-    wrote, effects = false, nil
+    wrote, effects, reindexes, objected = false, nil, nil, nil
     local ran, result = pcall(commit, first, last, start)
     if not ran then return failure(index, wrote, current, result), wrote end
+    if objected then return { index, result, first, current, objected }, wrote end
     return result and { index, result, first, result == HELD and current or last }, wrote
   end
 end

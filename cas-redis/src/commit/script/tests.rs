@@ -28,6 +28,7 @@ fn increment(_: &mut Rng) -> IncrementRequest {
         schema: 1,
         initial: None,
         ttl: Ttl::Keep,
+        indexing: None,
         additions: Default::default(),
         sending: Sending::until(Instant::now()),
     }

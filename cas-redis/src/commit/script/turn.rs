@@ -7,7 +7,7 @@ use cas_core::{Key, Result};
 
 use super::notes::Note;
 use super::packer::Packer;
-use super::{Request, Source};
+use super::{Known, Request, Source};
 use crate::client::resp::List;
 use crate::commit::millis;
 
@@ -33,7 +33,7 @@ impl Request for TurnRequest {
         &self.sending
     }
 
-    fn pack<'r>(requests: impl Iterator<Item = &'r Self>, _: &[&Key], packer: &mut Packer) {
+    fn pack<'r>(requests: impl Iterator<Item = &'r Self>, _: &Known<'_>, packer: &mut Packer) {
         let requests: Vec<&Self> = requests.collect();
         packer.array(requests.len());
         for request in requests {

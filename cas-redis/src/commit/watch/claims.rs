@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::turns::{Turns, Watching};
-use crate::client::clock::millis_in;
+use crate::client::clock::{millis_in, time_by_expiry};
 use crate::client::errors::{Rejection, garbled};
 use crate::client::resp::{Commands, Replies, Reply};
 use crate::commit::{Batch, overdue};
@@ -49,7 +49,7 @@ impl Batch<'_, TurnRequest> {
             let replies = send(watching.read(&mut pipeline), Some(time_at)).await?;
             let now = match replies.iter().nth(time_at).and_then(millis_in) {
                 Some(now) => now,
-                None => self.time_by_expiry(&node, &turns_key, key).await?,
+                None => time_by_expiry(self.topology, &node, &turns_key, key).await?,
             };
             let turns = replies.iter().last().and_then(|turns| Turns::new(turns, now));
             let turns = turns.ok_or_else(|| garbled(key, ErrorKind::Rejected))?;

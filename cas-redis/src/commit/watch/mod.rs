@@ -5,8 +5,8 @@
 //! receipt instead, which stops the old `EXEC` if it is still to come, and reads whether it ran.
 
 mod claims;
-mod clock;
 mod effects;
+mod indexes;
 mod turns;
 mod writes;
 
@@ -22,11 +22,12 @@ use tokio::time::{Instant, timeout_at};
 use super::evidence::Deliverable;
 use super::receipt::{Receipt, Stamp, lifetime, new_stamp};
 use super::{Batch, not_applied, overdue, pause, replicated, unknown};
-use crate::client::clock::millis_in;
+use crate::client::clock::{millis_in, time_by_expiry};
 use crate::client::errors::{Reason, Rejection, garbled};
 use crate::client::read::record_from;
 use crate::client::resp::{Commands, Replies, Reply};
 use crate::client::topology::{Link, Node};
+use indexes::{Indexed, Surveyed};
 use turns::{Turns, Watching};
 
 /// One try at one commit. Its receipt holds `before` until its `EXEC` has run, and then `after`.
@@ -36,12 +37,14 @@ struct Try<'a> {
     before: Stamp,
     after: Stamp,
     watching: Watching<'a>,
+    indexed: &'a Indexed<'a>,
 }
 
 /// What was read under `WATCH`.
 struct Watched {
     records: Vec<Record>,
     turns: Turns,
+    indexes: Surveyed,
 }
 
 enum Ending {
@@ -75,7 +78,7 @@ impl Batch<'_, Commit> {
         let node = self.topology.node(slot);
         let mut link = self.private_link(&node, commit.key(), commit.sending.deadline).await?;
         let receipt = self.committer.receipts.take(slot);
-        let mut aborts = 0;
+        let (indexed, mut aborts) = (&Indexed::of(commit, self.topology), 0);
         let outcome = loop {
             if Instant::now() >= commit.sending.deadline {
                 break Err(if aborts == 0 {
@@ -86,7 +89,7 @@ impl Batch<'_, Commit> {
             }
             let (before, after) = (new_stamp(), new_stamp());
             let watching = Watching { turns_key: &receipt.turns_key, whole_slot: aborts == 0 };
-            let this = Try { commit, receipt: &receipt, before, after, watching };
+            let this = Try { commit, receipt: &receipt, before, after, watching, indexed };
             // Without a reply the receipt is retired, as a command that writes it may be on its way.
             let replies = link.send(this.watch(), Duration::ZERO).await;
             let replies = replies.map_err(|undelivered| self.topology.unreached(undelivered))?;
@@ -110,6 +113,7 @@ impl Batch<'_, Commit> {
     /// Reads the replies to [`Try::watch`].
     async fn watched(&self, node: &Node, this: &Try<'_>, replies: &Replies) -> Result<Watched> {
         let (commit, mut replies) = (this.commit, Vec::from_iter(replies.iter()));
+        let of_indexes = replies.split_off(replies.len() - this.indexed.replies());
         let preamble = replies.len() - commit.keys().count() - 1;
         let time = replies.remove(preamble - 1);
         let keys = repeat_n(commit.key(), preamble).chain(commit.keys());
@@ -125,11 +129,19 @@ impl Batch<'_, Commit> {
         let examined = &replies[preamble + commit.steps.len()..];
         commit.check_takes(|place, _| effects::is_there(examined[place]))?;
         let delays = commit.effects.iter().any(|effect| matches!(effect, Effect::Delay(_)));
+        if let Some(rejection) = of_indexes.iter().copied().find_map(Rejection::of) {
+            return Err(self.rejected(node, &rejection, commit.key()));
+        }
+        let garbled = || garbled(commit.key(), ErrorKind::Rejected);
+        let indexes = this.indexed.read(of_indexes.into_iter()).ok_or_else(garbled)?;
+        let needs_time = delays || indexes.needs_time();
         let turns = replies[preamble - 1];
         let now = match millis_in(time) {
             Some(now) => now,
-            None if !delays && turns.list().is_some_and(|turns| turns.len() == 0) => 0,
-            None => self.time_by_expiry(node, this.watching.turns_key, commit.key()).await?,
+            None if turns.list().is_some_and(|it| it.len() == 0) && !needs_time => 0,
+            None => {
+                time_by_expiry(self.topology, node, this.watching.turns_key, commit.key()).await?
+            }
         };
         let records = commit.steps.iter().zip(preamble..).map(|(step, place)| {
             if is_other_type(place) {
@@ -141,7 +153,8 @@ impl Batch<'_, Commit> {
         let turns = Turns::new(turns, now);
         Ok(Watched {
             records: records.collect::<Result<_>>()?,
-            turns: turns.ok_or_else(|| garbled(commit.key(), ErrorKind::Rejected))?,
+            turns: turns.ok_or_else(garbled)?,
+            indexes,
         })
     }
 
@@ -150,19 +163,20 @@ impl Batch<'_, Commit> {
         node: &Node,
         link: &mut Link<'_>,
         this: &Try<'_>,
-        Watched { records, turns }: Watched,
+        Watched { records, turns, indexes }: Watched,
     ) -> Ending {
         let commit = this.commit;
         let keys = || commit.steps.iter().map(|step| &step.key);
         let old_turns = turns.of(keys());
         let mut new_turns = old_turns.clone();
-        let outcome = commit.judge(&records, &mut new_turns, turns.now);
+        let outcome = commit.judge(&records, &indexes.findings, &mut new_turns, turns.now);
         if !outcome.is_applied() {
             return Ending::Known(Ok(outcome));
         }
         let mut pipeline = redis::pipe();
         writes::apply(pipeline.cmd("MULTI"), commit, &records);
         commit.effects.iter().for_each(|effect| effects::apply(&mut pipeline, effect, turns.now));
+        this.indexed.apply(&mut pipeline, &indexes, turns.now);
         if new_turns != old_turns {
             // The turns of the other steps may not be watched.
             let moved = keys().zip(new_turns).zip(old_turns).filter(|((_, new), old)| new != old);
@@ -252,7 +266,7 @@ impl Batch<'_, Commit> {
 }
 
 impl Try<'_> {
-    /// Watches what the commit depends on, then reads the time, the turns and the keys.
+    /// Watches what the commit depends on, then reads the time, the turns, the keys and the indexes.
     fn watch(&self) -> Commands {
         let Self { commit, receipt, watching, .. } = self;
         let steps = &commit.steps;
@@ -270,12 +284,15 @@ impl Try<'_> {
         for take in commit.effects.iter().filter_map(Effect::take) {
             pipeline.arg(take.guard.as_str());
         }
+        self.indexed.add_keys(&mut pipeline);
         watching.read(&mut pipeline);
         for step in steps {
             pipeline.cmd("HGETALL").arg(step.key.as_str());
         }
         commit.effects.iter().for_each(|effect| effects::examine(&mut pipeline, effect));
-        Commands::from(&pipeline)
+        let mut commands = Commands::from(&pipeline);
+        self.indexed.ask(&mut commands);
+        commands
     }
 
     fn note<'p>(&self, pipeline: &'p mut Pipeline, stamp: &[u8]) -> &'p mut Pipeline {

@@ -32,11 +32,22 @@ use crate::model::{Error, ErrorKind, HELPER_PREFIX, Key, Namespace, Result};
 type KeyBytes = ArrayVec<u8, MAX_KEY_LEN>;
 
 /// The first segment, after the namespace, of every key in a scope.
-const SCOPE_PREFIX: &str = "_scope";
+pub(crate) const SCOPE_PREFIX: &str = "_scope";
 
 /// Whether `name`, a key without its namespace, is among the helper keys or within a scope.
 pub(crate) fn is_reserved_key(name: &str) -> bool {
     matches!(name.split(':').next(), Some(HELPER_PREFIX | SCOPE_PREFIX))
+}
+
+/// The `_scope:<name>:` segments that `text` begins with.
+pub(crate) fn leading_scopes(text: &str) -> &str {
+    let mut rest = text;
+    while let Some(named) = rest.strip_prefix(SCOPE_PREFIX).and_then(|it| it.strip_prefix(':'))
+        && let Some((_, after)) = named.split_once(':')
+    {
+        rest = after;
+    }
+    &text[..text.len() - rest.len()]
 }
 
 /// The namespace of the scope called `name`. Escaping keeps the name to one segment.

@@ -1,0 +1,101 @@
+//! From the entries that a walk meets to the entities that match.
+//!
+//! Entries and records are not read at one moment, and an entry may have outlived its value. So each
+//! entity is placed by what its record says, and kept only if that is within what the round has passed.
+
+use std::marker::PhantomData;
+
+use crate::attempt::index::{Hit, Indexes, Suspect, Walk};
+use crate::attempt::{Context, entity_in};
+use crate::entity::Versioned;
+use crate::entity::index::{IndexSpec, Place, entries_of};
+use crate::model::{Entries, IndexEntry, Key, Record, Result, Span, Stored};
+
+pub(super) struct Matches<T> {
+    context: Context,
+    indexes: Indexes,
+    index: &'static IndexSpec,
+    walk: Walk,
+    descending: bool,
+    /// The mean size of the records in the last round.
+    pub record_size: usize,
+    entity: PhantomData<fn() -> T>,
+}
+
+/// An entity that matches, or a record that cannot be read, and its place in the index.
+pub(super) struct Match<T> {
+    pub entry: Vec<u8>,
+    pub entity: Result<Stored<T>>,
+}
+
+impl<T: Versioned> Matches<T> {
+    pub fn new(
+        context: Context,
+        index: &'static IndexSpec,
+        span: Span,
+        descending: bool,
+    ) -> Result<Self> {
+        let indexes = Indexes::of::<T>(&context)?;
+        let walk = Walk::new(indexes.sites()?, Some(index), span, descending);
+        Ok(Self { context, indexes, index, walk, descending, record_size: 0, entity: PhantomData })
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.walk.is_over()
+    }
+
+    /// Those among the next `count` entries, in order.
+    pub async fn round(&mut self, count: usize) -> Result<Vec<Match<T>>> {
+        let unpassed = self.walk.rest().clone();
+        let hits = self.walk.advance(&self.indexes, count).await?;
+        let keys: Vec<Key> = hits.iter().map(|hit| hit.key.clone()).collect();
+        let records = self.indexes.read(&keys).await?;
+        self.record_size = records.iter().map(Record::size).sum::<usize>() / records.len().max(1);
+
+        let (mut matches, mut suspects) = (Vec::with_capacity(hits.len()), Vec::new());
+        for (Hit { entry, key }, record) in hits.into_iter().zip(records) {
+            let (entity, entries) = match self.entity_in(&key, &record) {
+                Ok(found) => found,
+                Err(error) => {
+                    matches.push(Match { entry, entity: Err(error) });
+                    continue;
+                }
+            };
+            let own = entries.iter().find(|own| own.index() == Some(self.index.id));
+            if own == Some(IndexEntry(&entry)) {
+                matches.extend(entity.map(|it| Match { entry, entity: Ok(it) }));
+                continue;
+            }
+            let is_ahead = |own| !self.is_over() && self.walk.rest().contains(own);
+            let moved = own.filter(|&own| unpassed.contains(own) && !is_ahead(own)).zip(entity);
+            matches.extend(moved.map(|(own, it)| Match { entry: own.0.to_vec(), entity: Ok(it) }));
+            suspects.push(Suspect { key, record, stale: Entries::from_iter([IndexEntry(&entry)]) });
+        }
+        if !suspects.is_empty() {
+            self.reorder(&mut matches);
+            // The results are right without it, and a reader may not be allowed to write.
+            if let Err(error) = Box::pin(self.indexes.mend(suspects)).await {
+                tracing::debug!(%error, "could not mend an index");
+            }
+            self.walk.refresh();
+        }
+        Ok(matches)
+    }
+
+    fn entity_in(&self, key: &Key, record: &Record) -> Result<(Option<Stored<T>>, Entries)> {
+        let (prefix, scope) = (self.context.prefix_of(key), self.context.namespace().scope());
+        let entity =
+            if record.is_other_type() { None } else { entity_in::<T>(prefix, key, record)? };
+        let entries =
+            entity.as_ref().and_then(|it| entries_of(Place { key, prefix, scope }, &it.value).ok());
+        Ok((entity, entries.unwrap_or_default()))
+    }
+
+    fn reorder(&self, matches: &mut Vec<Match<T>>) {
+        matches.sort_by(|left, right| left.entry.cmp(&right.entry));
+        matches.dedup_by(|left, right| left.entry == right.entry);
+        if self.descending {
+            matches.reverse();
+        }
+    }
+}

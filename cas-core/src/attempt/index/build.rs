@@ -1,0 +1,217 @@
+//! How an index comes to be trusted.
+//!
+//! A build *begins* by putting a token in the status, from when on no write can miss the index
+//! unnoticed. Every entity is then indexed, and the build *finishes* if the token is still there. For a
+//! type that has no entities, the first use does all that by itself.
+
+use std::pin::pin;
+
+use futures_util::future::try_join_all;
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::{Indexes, Site};
+use crate::attempt::keys_from;
+use crate::backend::index::{
+    Entries, IndexEntry, IndexKeys, Indexing, Keeps, Lookup, Reindex, Sought, Span, Status,
+};
+use crate::backend::{Action, Check, Scope, Step, Ttl, Update};
+use crate::entity::codec::{Claim, SCOPE_PREFIX};
+use crate::model::{Error, ErrorKind, Key, Patch, Record, Result, Version};
+
+/// Gets the result of [`Indexes::open_alone`], which is under way for as long as it has a sender.
+pub(super) type Opening = watch::Receiver<Option<Result<()>>>;
+
+/// A build that has begun: the status of each site as it was then.
+pub(crate) struct Build(Vec<(Site, Status)>);
+
+impl Build {
+    /// Whether the indexes were all built already.
+    pub fn is_needless(&self, indexes: &Indexes) -> bool {
+        let mut ids = indexes.family.indexes.iter().map(|index| index.id);
+        ids.all(|id| self.0.iter().all(|(_, status)| status.has_built(id)))
+    }
+}
+
+impl Indexes {
+    /// Lets entities be indexed, and builds the indexes if there is none yet.
+    ///
+    /// That takes a scan of the server, which may outlast any caller. So one task does it for all.
+    pub async fn open(&self) -> Result<()> {
+        let waiting = timeout(self.context.policy.deadline, self.await_opening());
+        waiting.await.unwrap_or_else(|_| {
+            let message = format!(
+                "the deadline passed during the scan that finds out whether `{}` is a new type; it \
+                 goes on, and `migrate` waits for it",
+                self.family.name,
+            );
+            Err(Error::new(ErrorKind::Timeout, message))
+        })
+    }
+
+    pub async fn await_opening(&self) -> Result<()> {
+        loop {
+            // Without a result, the task has ended with its runtime.
+            if let Ok(result) = self.opening().wait_for(Option::is_some).await {
+                return result.clone().unwrap_or(Ok(()));
+            }
+        }
+    }
+
+    fn opening(&self) -> Opening {
+        let mut opening = self.topic.upkeep.opening.lock();
+        let is_under_way = |it: &&Opening| it.has_changed().is_ok() && it.borrow().is_none();
+        if let Some(under_way) = opening.as_ref().filter(is_under_way) {
+            return under_way.clone();
+        }
+        let ((sender, result), indexes) = (watch::channel(None), self.for_upkeep());
+        tokio::spawn(async move { sender.send_replace(Some(indexes.open_alone().await)) });
+        opening.insert(result).clone()
+    }
+
+    async fn open_alone(&self) -> Result<()> {
+        let build = self.begin_build().await?;
+        if !build.is_needless(self) && self.is_new(&build).await? {
+            self.finish_build(&build).await?;
+        }
+        // Only now can anybody add an entity, so a rival that sees one will also see the indexes built.
+        let open = |status: &Status, patch: &mut Patch| {
+            if !status.is_open() {
+                patch.set(Status::OPEN_FIELD, b"1");
+            }
+        };
+        try_join_all(build.0.iter().map(|(site, _)| self.edit_status(site, open))).await.map(drop)
+    }
+
+    /// Whether there is neither an entry nor an entity, in any scope.
+    async fn is_new(&self, build: &Build) -> Result<bool> {
+        let sought = Sought::Entries { limit: 1, descending: false };
+        let keys = build.0.iter().map(|(site, _)| &site.keys);
+        let lookups: Vec<_> = keys.map(|keys| Lookup { keys, span: Span::all(), sought }).collect();
+        if self.look_up(&lookups).await?.iter().any(|found| !found.entries.is_empty()) {
+            return Ok(false);
+        }
+        let mut keys = pin!(self.keys_in_every_scope());
+        while let Some((_, claim)) = keys.try_next().await? {
+            if claim != Claim::Misplaced {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The keys that may be those of this type's entities.
+    pub fn keys_in_every_scope(&self) -> impl Stream<Item = Result<(Key, Claim)>> + Send {
+        let store = self.context.outermost();
+        let keys = |start: &str| keys_from(store.clone(), &self.topic, self.family, start);
+        keys(&(self.family.names_begin)()).chain(keys(&format!("{SCOPE_PREFIX}:")))
+    }
+
+    /// Joins the builds that are under way, and begins the others.
+    pub async fn begin_build(&self) -> Result<Build> {
+        let token = format!("{:016x}", rand::random::<u64>());
+        let begin = |status: &Status, patch: &mut Patch| {
+            if !status.is_intact {
+                status.index_fields().for_each(|field| patch.remove(field));
+            }
+            for field in self.family.indexes.iter().map(|index| Status::field(index.id)) {
+                if !status.is_intact || status.record.get(&field).is_none() {
+                    patch.set(field, token.as_bytes());
+                }
+            }
+        };
+        let sites = self.sites()?;
+        let statuses = try_join_all(sites.iter().map(|site| self.edit_status(site, begin))).await?;
+        Ok(Build(sites.into_iter().zip(statuses).collect()))
+    }
+
+    /// Has the indexes trusted wherever nothing has spoilt `build`, and says whether they all are.
+    pub async fn finish_build(&self, build: &Build) -> Result<bool> {
+        let finish = async |(site, began): &(Site, Status)| {
+            let finish = |status: &Status, patch: &mut Patch| {
+                for index in self.family.indexes.iter().filter(|it| !status.has_built(it.id)) {
+                    let field = Status::field(index.id);
+                    if status.is_intact && status.record.get(&field) == began.record.get(&field) {
+                        patch.set(field, Status::BUILT.as_bytes());
+                    }
+                }
+            };
+            let status = self.edit_status(site, finish).await?;
+            Ok(self.family.indexes.iter().all(|index| status.has_built(index.id)))
+        };
+        let finishing: Vec<_> = build.0.iter().map(finish).collect();
+        Ok(try_join_all(finishing).await?.into_iter().all(|is_built| is_built))
+    }
+
+    /// Whether a type that has no index now had one before.
+    pub async fn had_any(&self) -> Result<bool> {
+        let Ok(sites) = self.sites() else { return Ok(false) };
+        let statuses: Vec<Key> = sites.into_iter().map(|site| site.keys.status).collect();
+        Ok(self.read(&statuses).await?.iter().any(|status| !status.is_absent()))
+    }
+
+    /// Removes the statuses and their sentinels, which are the last of indexes that have no entries.
+    pub async fn forget(&self) -> Result<()> {
+        let sites = self.sites()?;
+        try_join_all(sites.iter().map(|site| self.write_status(site, |_| Action::Delete))).await?;
+        Ok(())
+    }
+
+    /// Applies the patch that `edit` makes of the status, and gives the status as that leaves it.
+    async fn edit_status(
+        &self,
+        site: &Site,
+        edit: impl Fn(&Status, &mut Patch) + Sync,
+    ) -> Result<Status> {
+        let update = |status: &Status| {
+            let mut patch = Patch::default();
+            edit(status, &mut patch);
+            let number = status.record.version().map_or(0, |version| version.number());
+            let record = status.record.written(&patch, Version::fresh(number.wrapping_add(1)));
+            match patch.changes().len() {
+                0 => Action::Keep,
+                _ => Action::Update(Update { record, replace: false, ttl: Ttl::Keep }),
+            }
+        };
+        self.write_status(site, update).await
+    }
+
+    async fn write_status(
+        &self,
+        site: &Site,
+        decide: impl Fn(&Status) -> Action + Sync,
+    ) -> Result<Status> {
+        let call = self.begin("index")?;
+        let write = async || {
+            let sought = Sought::Entries { limit: 0, descending: false };
+            let lookup = Lookup { keys: &site.keys, span: Span::all(), sought };
+            let status = self.context.engine.backend.look_up(&[lookup]).await?.remove(0).status;
+            let action = decide(&status);
+            let Some(record) = action.result().cloned() else { return Ok(status) };
+            let was_intact = status.is_intact;
+            let step = self.status_step(site, status, action, &record);
+            let is_intact = step.reindex().map_or(was_intact, |it| !it.entries.is_empty());
+            match self.commit(vec![step], call.ticket.deadline).await.remove(0)?.is_applied() {
+                true => Ok(Status { record, is_intact }),
+                false => Err(Error::at(&site.keys.status, ErrorKind::Unavailable, "kept changing")),
+            }
+        };
+        call.query(|| write()).await
+    }
+
+    /// The status is the owner of the sentinel. That comes back only with a step that trusts no index.
+    fn status_step(&self, site: &Site, status: Status, action: Action, after: &Record) -> Step {
+        let IndexKeys { status: key, .. } = &site.keys;
+        let sentinel = Entries::from_iter([IndexEntry::SENTINEL]);
+        let is_old = |field: &[u8]| status.record.get(field) == after.get(field);
+        let indexing = Indexing::new(self.family, &site.root, Keeps::All);
+        let indexing = match after.is_absent() {
+            true => indexing.with(Reindex { stale: sentinel, ..Reindex::default() }),
+            false if status.is_intact || status.index_fields().any(is_old) => indexing,
+            false => indexing.with(Reindex { entries: sentinel, ..Reindex::default() }),
+        };
+        let check = Check { expected: status.record, scope: Scope::WHOLE };
+        Step { indexing: Some(indexing), ..Step::new(key.clone(), check, action) }
+    }
+}

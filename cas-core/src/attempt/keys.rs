@@ -1,0 +1,66 @@
+//! Finding the keys of a type.
+
+use std::sync::Arc;
+
+use futures_util::stream::{self, Stream, TryStreamExt};
+
+use super::{Call, Context, Topic};
+use crate::backend::Page;
+use crate::entity::codec::Claim;
+use crate::entity::index::{Family, Place};
+use crate::model::{Key, KeyPrefix, Result};
+
+/// The keys in one page of a scan that may be entities', and where to go on.
+pub(crate) struct KeyPage {
+    pub keys: Vec<(Key, Claim)>,
+    pub next: Option<String>,
+}
+
+impl Context {
+    /// A page of the keys of `family` under `prefix`, in whichever scope they are.
+    pub async fn key_page(
+        &self,
+        topic: &Topic,
+        family: &Family,
+        prefix: &KeyPrefix,
+        cursor: Option<&str>,
+    ) -> Result<KeyPage> {
+        let call = Call::begin(self, topic, "scan", Key::from(&*prefix.to_string()))?;
+        let Page { keys, next } = call.query(|| self.engine.backend.scan(prefix, cursor)).await?;
+        let claimed = keys.into_iter().map(|key| (self.claim(family, &key), key));
+        let keys =
+            claimed.filter(|(claim, _)| *claim != Claim::None).map(|(claim, key)| (key, claim));
+        Ok(KeyPage { keys: keys.collect(), next })
+    }
+
+    fn claim(&self, family: &Family, key: &Key) -> Claim {
+        let root = self.namespace().root_of(key);
+        // No id leads to a key in another partition than its own.
+        let is_astray = self.namespace().partitions().is_some()
+            && self.namespace().outermost().key(&key.as_str()[root.len()..]) != *key;
+        if is_astray { Claim::None } else { (family.claim)(Place::of(key, root).prefix, key) }
+    }
+}
+
+/// The keys of `family` among the names in `context` that begin with `start`. A page that cannot be
+/// had by the deadline ends them with an error.
+pub(crate) fn keys_from(
+    context: Context,
+    topic: &Arc<Topic>,
+    family: &'static Family,
+    start: &str,
+) -> impl Stream<Item = Result<(Key, Claim)>> + Send + use<> {
+    let scan = (context.namespace().keys_from(start), context, Arc::clone(topic));
+    let pages = stream::try_unfold(
+        (scan, Some(None)),
+        move |(scan, cursor): (_, Option<Option<String>>)| async move {
+            let (Some(cursor), (prefix, context, topic)) = (cursor, &scan) else {
+                return Result::Ok(None);
+            };
+            let KeyPage { keys, next } =
+                context.key_page(topic, family, prefix, cursor.as_deref()).await?;
+            Ok(Some((stream::iter(keys.into_iter().map(Ok)), (scan, next.map(Some)))))
+        },
+    );
+    pages.try_flatten()
+}

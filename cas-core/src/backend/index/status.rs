@@ -1,0 +1,44 @@
+use super::IndexId;
+use crate::model::Record;
+
+/// Which indexes of a family can be trusted, in one partition.
+///
+/// An index has a field while it is being built, which holds a token of that build, and afterwards.
+/// A write that does not keep the index removes the field, so a build that it spoilt cannot finish.
+#[derive(Clone, Debug, Default)]
+pub struct Status {
+    /// The record under the status key.
+    pub record: Record,
+    /// Whether the entries and the owners both have their sentinel, and so were never evicted.
+    pub is_intact: bool,
+}
+
+impl Status {
+    /// Set once it is known whether the type had entities. Until then none can be indexed, since it
+    /// would be taken for one from before.
+    pub const OPEN_FIELD: &str = "open";
+    /// What the field of each index begins with.
+    pub const INDEX_PREFIX: &str = "index:";
+    /// What the field of a complete index holds.
+    pub const BUILT: &str = "built";
+
+    /// The name of the field of an index.
+    pub fn field(index: IndexId) -> String {
+        format!("{}{:08x}", Self::INDEX_PREFIX, index.0)
+    }
+
+    /// Whether the index has an entry for every entity.
+    pub fn has_built(&self, index: IndexId) -> bool {
+        self.is_intact && self.record.get(Self::field(index)) == Some(Self::BUILT.as_bytes())
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.record.get(Self::OPEN_FIELD).is_some()
+    }
+
+    /// The fields of the indexes that it has.
+    pub(crate) fn index_fields(&self) -> impl Iterator<Item = &[u8]> {
+        let names = self.record.fields().map(|(name, _)| name);
+        names.filter(|name| name.starts_with(Self::INDEX_PREFIX.as_bytes()))
+    }
+}

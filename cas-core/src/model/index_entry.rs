@@ -1,0 +1,188 @@
+//! Index entries: bytes whose order is that of the values in them.
+//!
+//! An entry is the entity's scope, a zero, the index's id, the values, the entity's name and the
+//! length of that name. So all indexes of a type can share one sorted set.
+
+use std::fmt;
+use std::iter;
+
+use super::Key;
+
+/// The most bytes that the values of one entry can take.
+pub(crate) const MAX_VALUES_LEN: usize = 1024;
+
+/// Names one definition of an index. Changing its fields or their types makes another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IndexId(pub(crate) u32);
+
+/// One index entry.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct IndexEntry<'a>(pub &'a [u8]);
+
+/// The entries of one entity, each after its length in two bytes. They are stored like this.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Entries(Vec<u8>);
+
+/// The entries from `from`, up to but not including `to`.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Span {
+    /// The lowest that is in it.
+    pub from: Vec<u8>,
+    /// The lowest that is beyond it.
+    pub to: Vec<u8>,
+}
+
+impl IndexId {
+    /// What the entries of this index in `scope` begin with.
+    pub(crate) fn start_in(self, scope: &str) -> Vec<u8> {
+        [scope.as_bytes(), &[0], &self.0.to_be_bytes()].concat()
+    }
+}
+
+impl<'a> IndexEntry<'a> {
+    /// Is in a sorted set for as long as that has not been lost. It follows every other entry.
+    pub const SENTINEL: IndexEntry<'static> = IndexEntry(&[0xFF]);
+
+    /// The index that it belongs to.
+    pub fn index(self) -> Option<IndexId> {
+        let id = self.0.get(self.scope()?.len() + 1..)?.first_chunk()?;
+        Some(IndexId(u32::from_be_bytes(*id)))
+    }
+
+    /// The entries of its index and scope that have the same values.
+    pub fn rivals(self) -> Span {
+        Span::of_prefix(self.up_to_name())
+    }
+
+    /// The key of its entity, in the partition whose keys begin with `root`.
+    pub(crate) fn key_in(self, root: &str) -> Option<Key> {
+        Some(Key([root, self.scope()?, str::from_utf8(self.split()?.1).ok()?]
+            .into_iter()
+            .collect()))
+    }
+
+    pub(crate) fn up_to_name(self) -> &'a [u8] {
+        self.split().map_or(self.0, |(start, _)| start)
+    }
+
+    fn scope(self) -> Option<&'a str> {
+        str::from_utf8(&self.0[..self.0.iter().position(|&byte| byte == 0)?]).ok()
+    }
+
+    fn split(self) -> Option<(&'a [u8], &'a [u8])> {
+        let (rest, name_len) = self.0.split_last_chunk()?;
+        Some(rest.split_at(rest.len().checked_sub(u16::from_be_bytes(*name_len).into())?))
+    }
+}
+
+impl Entries {
+    /// Entries as [`as_bytes`](Self::as_bytes) gave them.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(bytes.to_vec())
+    }
+
+    /// Their stored form, which is empty if there are none.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each entry. Garbled bytes end the list.
+    pub fn iter(&self) -> impl Iterator<Item = IndexEntry<'_>> + Clone {
+        let mut rest = &self.0[..];
+        iter::from_fn(move || {
+            let (len, after) = rest.split_first_chunk()?;
+            let entry;
+            (entry, rest) = after.split_at_checked(u16::from_be_bytes(*len).into())?;
+            Some(IndexEntry(entry))
+        })
+    }
+
+    /// Whether `entry` is one of them.
+    pub fn contains(&self, entry: IndexEntry<'_>) -> bool {
+        self.iter().any(|own| own == entry)
+    }
+
+    /// Adds the entry of the entity `name` in `scope`. Keys and values have limits, so lengths fit.
+    pub(crate) fn add(&mut self, scope: &str, index: IndexId, values: &[u8], name: &str) {
+        let (id, name_len) = (index.0.to_be_bytes(), (name.len() as u16).to_be_bytes());
+        self.push(&[scope.as_bytes(), &[0], &id, values, name.as_bytes(), &name_len]);
+    }
+
+    fn push(&mut self, parts: &[&[u8]]) {
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        self.0.reserve(2 + len);
+        self.0.extend((len as u16).to_be_bytes());
+        parts.iter().for_each(|part| self.0.extend_from_slice(part));
+    }
+}
+
+impl<'a> FromIterator<IndexEntry<'a>> for Entries {
+    fn from_iter<I: IntoIterator<Item = IndexEntry<'a>>>(entries: I) -> Self {
+        let mut all = Self::default();
+        entries.into_iter().for_each(|entry| all.push(&[entry.0]));
+        all
+    }
+}
+
+impl Span {
+    /// Every entry of an entity.
+    pub(crate) fn all() -> Self {
+        Self { from: Vec::new(), to: IndexEntry::SENTINEL.0.to_vec() }
+    }
+
+    /// The entries of the entities in `scope`, and not in a scope within it.
+    pub(crate) fn of_scope(scope: &str) -> Self {
+        Self::of_prefix(&[scope.as_bytes(), &[0]].concat())
+    }
+
+    /// The entries that begin with `prefix`.
+    fn of_prefix(prefix: &[u8]) -> Self {
+        Self { from: prefix.to_vec(), to: Self::beyond(prefix) }
+    }
+
+    /// The lowest bytes above all that begin with `prefix`.
+    pub(crate) fn beyond(prefix: &[u8]) -> Vec<u8> {
+        match prefix.iter().rposition(|&byte| byte < 0xFF) {
+            Some(last) => [&prefix[..last], &[prefix[last] + 1]].concat(),
+            None => IndexEntry::SENTINEL.0.to_vec(),
+        }
+    }
+
+    /// Whether `entry` is in it.
+    pub fn contains(&self, entry: IndexEntry<'_>) -> bool {
+        (&self.from[..]..&self.to[..]).contains(&entry.0)
+    }
+
+    /// Leaves only what comes after `entry`, in the given direction.
+    pub(crate) fn pass(&mut self, entry: IndexEntry<'_>, descending: bool) {
+        match descending {
+            true => self.to = entry.0.to_vec(),
+            false => self.from = [entry.0, &[0]].concat(),
+        }
+    }
+}
+
+// Entries hold stored values, which stay out of logs.
+
+impl fmt::Debug for IndexEntry<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IndexEntry").field("owner", &self.key_in("")).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Entries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Span").finish_non_exhaustive()
+    }
+}
