@@ -30,6 +30,7 @@
 //! | find entities by their fields, or keep a field unique | [`Repository::find`], [`Index`], [`Query`] |
 //! | update several at once, or publish with an update | [`Transaction`], [`Outbox`] |
 //! | act on what was published, now or later | [`Consumer`], [`Change::publish_after`] |
+//! | follow one as it changes | [`Repository::watch`] |
 //! | retire an upgrade, or keep tenants apart | [`Repository::migrate`], [`StoreHandle::scoped`] |
 //! | set deadlines and limits | [`RetryPolicy`], [`Settings`] |
 //! | handle failures, and watch for contention | [`Error`], [`Stats`] |

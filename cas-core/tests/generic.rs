@@ -61,6 +61,7 @@ macro_rules! every_verb {
                 all.set_expiry($id, Expiry::Never).await?;
                 all.inspect($id).await?;
                 all.get($id).await?;
+                all.watch($id).next().await.transpose()?;
                 all.scan().next().await.transpose()?;
                 let last = all.get_many([$id]).await.remove(0)?.unwrap();
                 all.delete_if($id, &last.version).await?;
@@ -97,6 +98,7 @@ async fn code_that_is_generic_over_the_entity_can_be_spawned() -> Result<()> {
     ) -> Result<()> {
         all.put(value.clone()).await?;
         all.modify(value.id().borrow(), |_| ()).await?;
+        all.watch(value.id().borrow()).next().await.transpose()?;
         store.transaction(async |tx| tx.put(value.clone()).await).await
     }
     let store = MemoryStore::new();

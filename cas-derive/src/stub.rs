@@ -6,7 +6,7 @@ use syn::{DeriveInput, parse_quote};
 
 use crate::attr::StructAttrs;
 use crate::entity::Entity;
-use crate::expand::{field_handles, id_signature, id_type, index_handles, shared_bounds};
+use crate::expand::{field_handles, id_type, index_handles, lent_id, shared_bounds};
 
 pub fn versioned(
     input: &DeriveInput,
@@ -29,7 +29,7 @@ pub fn versioned(
         entity.ids().next().is_some() && entity.ids().all(|id| !entity.is_generic(id.ty))
     };
     let id_type = entity.filter(has_id).map_or_else(any_id, id_type);
-    let (id, never) = (id_signature(), quote!(::core::unreachable!()));
+    let (lent, never) = (lent_id(), quote!(::core::unreachable!()));
     quote! {
         const _: () = {
             use #core::__private as __cas;
@@ -43,7 +43,10 @@ pub fn versioned(
                 type Id<'__id> = #id_type;
                 #fields
                 #indexes
-                #id { __cas::None::<&Self::Id<'_>>.unwrap() }
+                fn id(&self) -> #lent { __cas::None::<&Self::Id<'_>>.unwrap() }
+                type __KeptId = ();
+                fn __keep_id(_: &Self::Id<'_>) {}
+                fn __lend_id(_: &()) -> #lent { __cas::None::<&Self::Id<'_>>.unwrap() }
                 const SCHEMA: __cas::Schema = #never;
                 fn __write_id(_: &Self::Id<'_>, _: &mut __cas::KeyWriter<'_>) -> __cas::Result<()> { #never }
                 fn __read(_: &mut __cas::Reader<'_>) -> __cas::Result<Self> { #never }

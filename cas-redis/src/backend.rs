@@ -5,12 +5,13 @@ use async_trait::async_trait;
 use cas_core::backend::index::{Found, Lookup};
 use cas_core::backend::{
     Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Page,
-    Partitioning, Streams, TurnOutcome, TurnRequest,
+    Partitioning, Streams, Tracking, TurnOutcome, TurnRequest,
 };
 use cas_core::{Error, ErrorKind, Key, Record, Result};
 
 use crate::client::listener::Listeners;
 use crate::client::topology::Topology;
+use crate::client::tracking::Trackers;
 use crate::client::{lookup, read, scan};
 use crate::commit::Committer;
 
@@ -20,6 +21,7 @@ pub(crate) struct RedisBackend {
     pub committer: Committer,
     pub partitioning: Partitioning,
     pub listeners: Listeners,
+    pub trackers: Trackers,
 }
 
 #[async_trait]
@@ -67,6 +69,10 @@ impl Backend for RedisBackend {
         read::time_to_live(&self.topology, key).await
     }
 
+    async fn track(&self, key: &Key) -> Option<Tracking> {
+        self.trackers.track(&self.topology, key).await
+    }
+
     async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<Page> {
         scan::page(&self.topology, prefix, cursor).await
     }
@@ -82,6 +88,7 @@ impl Backend for RedisBackend {
     async fn close(&self) {
         self.listeners.close();
         self.topology.close();
+        self.trackers.close();
     }
 
     fn slot_of(&self, key: &Key) -> u16 {

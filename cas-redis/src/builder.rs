@@ -191,7 +191,8 @@ impl Builder {
         let helper_prefix = self.settings.helper_prefix();
         let topology = Topology::discover(&self.targets, &self.access, helper_prefix).await?;
         let committer = Committer::new(self.protocol, &topology, self.replication_timeout).await?;
-        let backend = RedisBackend { topology, committer, partitioning, listeners: <_>::default() };
+        let (listeners, trackers) = Default::default();
+        let backend = RedisBackend { topology, committer, partitioning, listeners, trackers };
         backend.partitioning.open(&backend).await?;
         Ok(backend)
     }

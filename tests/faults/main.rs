@@ -2,7 +2,7 @@
 //!
 //! A `workload` calls independent stores at random and records a `history`, while a `nemesis` breaks
 //! their servers and networks. The `verdict` holds that history to a sequential `model`. A `scanner`
-//! must meanwhile find every entity.
+//! must meanwhile find every entity, and `watchers` must keep up.
 //!
 //! | Variable | Sets, for each topology |
 //! |---|---|
@@ -21,6 +21,7 @@ mod report;
 mod run;
 mod scanner;
 mod verdict;
+mod watchers;
 mod workload;
 
 use crate::nemesis::{Group, Shards, Standalone};

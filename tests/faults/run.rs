@@ -12,6 +12,7 @@ use crate::nemesis::{Nemesis, RESPONSE_TIMEOUT, STORES, WATCH_STORE};
 use crate::report::Report;
 use crate::scanner::Scanner;
 use crate::verdict::Judge;
+use crate::watchers::Watchers;
 use crate::workload::{RedisOutsider, Workload};
 
 /// The store that remembers no recent records.
@@ -47,19 +48,25 @@ pub async fn run<N: Nemesis>() {
     let outsider = RedisOutsider::new(connect(&nemesis, 0).await, N::REPLICAS);
     let workload = Workload::start(&stores, Box::new(outsider), &mut rng);
     let migrations = Migrations::start(&stores);
+    let watchers = Watchers::start(&stores);
     workload.recover().await;
     for (index, &fault) in faults.iter().enumerate() {
         nemesis.prepare(fault).await;
+        watchers.assert_none_went_back();
         let began = workload.now();
         nemesis.strike(fault, &workload, &mut rng).await;
         workload.recover().await;
         if N::is_failover(fault) {
             judge.failovers.push(began..workload.now());
+            watchers.excuse_failover().await;
         }
         report.count_fault(fault);
         workload.reach(calls * (index + 1) / faults.len()).await;
     }
     nemesis.relent().await;
+    watchers.catch_up().await;
+    watchers.assert_none_went_back();
+    drop(watchers);
     let scans = scanner.stop().await;
     let finished = workload.stop().await;
     let scopes = migrations.stop().await;

@@ -1,5 +1,6 @@
 //! Looks for an entity that seems absent under the key that other clients would give it.
 
+use super::Call;
 use super::caller::Caller;
 use crate::entity::{Versioned, codec};
 use crate::model::{Record, Result};
@@ -16,5 +17,12 @@ impl Caller<'_> {
         let topic = self.context.catalog.enter::<T>()?.index;
         let found = Box::pin(Caller { key, ..self }.read(topic)).await?;
         codec::refuse_misplaced::<T>(namespace.prefix_of(key), key, &found)
+    }
+}
+
+impl Call<'_> {
+    /// The same for a `record` of the call's key that was read without it.
+    pub async fn refuse_twin<T: Versioned>(&self, record: &Record) -> Result<()> {
+        self.caller().refuse_twin::<T>(record).await
     }
 }

@@ -22,6 +22,7 @@ mod partitioning;
 mod sending;
 mod step;
 mod streams;
+mod tracking;
 mod turn;
 
 use std::time::Duration;
@@ -40,6 +41,7 @@ pub use partitioning::Partitioning;
 pub use sending::{Sending, outage_pause};
 pub use step::{Action, Check, Step, Update};
 pub use streams::{Feed, Mark, Pending, Streams, Survey};
+pub use tracking::{TrackedKeys, Tracking};
 pub use turn::{Turn, TurnAction, TurnId, TurnOutcome, TurnRequest};
 
 /// Where records are kept.
@@ -89,6 +91,11 @@ pub trait Backend: Send + Sync + 'static {
 
     /// The time until `key` expires, or `None` if it is absent or never does.
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>>;
+
+    /// Promises notice of the next change to `key`, by anyone. With `None`, a watch polls it for now.
+    async fn track(&self, _key: &Key) -> Option<Tracking> {
+        None
+    }
 
     /// One page of the keys that begin with `prefix`.
     ///

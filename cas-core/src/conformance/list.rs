@@ -347,6 +347,17 @@ macro_rules! __conformance_cases {
             a_key_of_another_type_can_be_inspected_replaced_and_deleted
             a_key_that_changes_type_before_the_commit_is_left_alone
         }
+        watching {
+            every_kind_of_change_is_given
+            an_expiry_is_given
+            the_first_state_is_current_although_others_watch
+            a_change_during_a_read_is_not_missed
+            a_slow_watcher_holds_up_nobody_and_skips_to_the_latest
+            watchers_among_racing_writers_never_go_back_and_catch_up
+            an_unreadable_state_is_an_error_and_the_stream_goes_on
+            only_closing_or_an_id_without_a_key_ends_the_stream
+            a_trait_object_gives_a_stream_that_outlives_it
+        }
     }};
 }
 

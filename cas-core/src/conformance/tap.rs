@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::backend::index::{Found, Lookup};
 use crate::backend::{
     Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Page, Streams,
-    TurnOutcome, TurnRequest,
+    Tracking, TurnOutcome, TurnRequest,
 };
 use crate::{Key, Record, Result, StoreHandle};
 
@@ -154,6 +154,10 @@ impl Backend for Tap {
 
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
         self.backend().time_to_live(key).await
+    }
+
+    async fn track(&self, key: &Key) -> Option<Tracking> {
+        self.backend().track(key).await
     }
 
     async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<Page> {

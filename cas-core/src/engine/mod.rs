@@ -6,10 +6,12 @@
 //! | [`fairness`] | which call goes next on a key, here and among stores | progress |
 //! | [`dispatch`] | which requests share a round trip | speed |
 //! | [`recent`] | which reads can be skipped | speed |
+//! | [`follower`] | when a watched key is read again | watches |
 
 mod background;
 mod dispatch;
 mod fairness;
+mod follower;
 mod merge;
 mod recent;
 mod signal;
@@ -27,6 +29,8 @@ pub(crate) use background::Background;
 use dispatch::Dispatcher;
 pub(crate) use dispatch::{IncrementJob, Incremented, TurnJob};
 pub(crate) use fairness::{Keys, Lock, Manner, Obstacle, Run, Waiter};
+use follower::Followers;
+pub(crate) use follower::{Subscription, is_no_news, polling_pause};
 pub(crate) use merge::{
     Edit, Footing, Guess, Joined, KeyId, Need, NotJoined, Proposal, Tick, View,
 };
@@ -41,6 +45,7 @@ pub(crate) struct Engine {
     batch_ended: Notify,
     /// Each [`Background`] has a receiver.
     closing: watch::Sender<bool>,
+    followers: Followers,
 }
 
 pub(crate) struct State {
@@ -64,7 +69,13 @@ impl Engine {
             stats: Vec::new(),
         };
         let closing = watch::Sender::default();
-        Self { backend, state: Mutex::new(state), batch_ended: Notify::new(), closing }
+        Self {
+            backend,
+            state: Mutex::new(state),
+            batch_ended: Notify::new(),
+            closing,
+            followers: Followers::default(),
+        }
     }
 
     /// Runs `operation` on the state, then starts the work and wakes the calls that it made ready.
@@ -110,6 +121,7 @@ impl Engine {
     /// Refuses new work, finishes what was accepted, and gives up this store's turns.
     pub async fn close(self: &Arc<Self>, patience: Duration) {
         self.state.lock().is_closed = true;
+        self.followers.refresh_all();
         self.finish_background(patience).await;
         self.drain().await;
         self.with(|state| state.keys.release_every_turn());

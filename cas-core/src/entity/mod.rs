@@ -72,6 +72,16 @@ pub trait Versioned: Clone + Send + Sync + 'static {
     #[doc(hidden)]
     const SCHEMA: Schema;
 
+    /// An id that borrows nothing.
+    #[doc(hidden)]
+    type __KeptId: Send + Sync + 'static;
+
+    #[doc(hidden)]
+    fn __keep_id(id: &Self::Id<'_>) -> Self::__KeptId;
+
+    #[doc(hidden)]
+    fn __lend_id(id: &Self::__KeptId) -> impl Borrow<Self::Id<'_>> + Send + Sync;
+
     #[doc(hidden)]
     fn __write_id(id: &Self::Id<'_>, key: &mut KeyWriter<'_>) -> Result<()>;
 

@@ -21,21 +21,52 @@ pub fn id_type(entity: &Entity) -> TokenStream {
     }
 }
 
-pub fn id_signature() -> TokenStream {
+/// The type in which an entity, or a kept id, lends its id.
+pub fn lent_id() -> TokenStream {
+    quote!(impl ::core::borrow::Borrow<Self::Id<'_>> + ::core::marker::Send + ::core::marker::Sync)
+}
+
+/// The id whose parts are in `places`, one for each id field.
+fn lend(entity: &Entity, places: impl Iterator<Item = TokenStream>) -> TokenStream {
+    let composite = entity.ids().count() > 1;
+    let parts =
+        entity.ids().zip(places).map(|(field, place)| match (field.is_string(), composite) {
+            (true, _) => quote!(#place.as_str()),
+            (false, true) => quote!(::core::clone::Clone::clone(&#place)),
+            (false, false) => quote!(&#place),
+        });
+    if composite { quote!((#(#parts),*)) } else { quote!(#(#parts)*) }
+}
+
+/// The id as a tuple of its fields' own types, for a call that outlives the id that it was given.
+fn kept(entity: &Entity) -> TokenStream {
+    let (count, lent) = (entity.ids().count(), lent_id());
+    let members = || (0..count).map(Index::from);
+    let types = entity.ids().map(|field| field.ty);
+    let parts = entity.ids().zip(members()).map(|(field, member)| {
+        let part = if count > 1 { quote!(&__id.#member) } else { quote!(__id) };
+        match field.is_string() {
+            true => quote!(::std::string::ToString::to_string(#part)),
+            false => quote!(::core::clone::Clone::clone(#part)),
+        }
+    });
+    let id = lend(entity, members().map(|member| quote!(__id.#member)));
     quote! {
-        fn id(&self) -> impl ::core::borrow::Borrow<Self::Id<'_>> + ::core::marker::Send + ::core::marker::Sync
+        type __KeptId = (#(#types,)*);
+
+        fn __keep_id(__id: &Self::Id<'_>) -> Self::__KeptId {
+            (#(#parts,)*)
+        }
+
+        fn __lend_id(__id: &Self::__KeptId) -> #lent {
+            #id
+        }
     }
 }
 
 pub fn methods(entity: &Entity) -> TokenStream {
     let composite = entity.ids().count() > 1;
-    let parts =
-        entity.ids().map(|field @ Field { ident, .. }| match (field.is_string(), composite) {
-            (true, _) => quote!(self.#ident.as_str()),
-            (false, true) => quote!(::core::clone::Clone::clone(&self.#ident)),
-            (false, false) => quote!(&self.#ident),
-        });
-    let id = if composite { quote!((#(#parts),*)) } else { quote!(#(#parts)*) };
+    let id = lend(entity, entity.ids().map(|Field { ident, .. }| quote!(self.#ident)));
     let segments = in_key_order(entity).enumerate().map(|(position, (member, index, field))| {
         let (member, adapter) = (Index::from(member), adapter(index, field));
         let mut part = if composite { quote!(&__id.#member) } else { quote!(__id) };
@@ -47,11 +78,13 @@ pub fn methods(entity: &Entity) -> TokenStream {
         }
         quote!(__key.part::<#adapter>(#position, #part)?;)
     });
-    let signature = id_signature();
+    let (lent, kept) = (lent_id(), kept(entity));
     quote! {
-        #signature {
+        fn id(&self) -> #lent {
             #id
         }
+
+        #kept
 
         fn __write_id(__id: &Self::Id<'_>, __key: &mut __cas::KeyWriter<'_>) -> __cas::Result<()> {
             #(#segments)*

@@ -8,7 +8,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Generics, parse_quote};
 
-pub use id::{id_signature, id_type};
+pub use id::{id_type, lent_id};
 pub use indexes::index_handles;
 
 use crate::attr::{Fallback, value};

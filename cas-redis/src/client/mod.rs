@@ -12,3 +12,4 @@ pub(crate) mod resp;
 pub(crate) mod scan;
 pub(crate) mod slot;
 pub(crate) mod topology;
+pub(crate) mod tracking;

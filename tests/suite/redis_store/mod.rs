@@ -41,5 +41,6 @@ mod scans;
 mod sentinel;
 #[cfg(feature = "tls")]
 mod tls;
+mod tracking;
 mod transfers;
 mod turns;

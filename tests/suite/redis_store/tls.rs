@@ -5,6 +5,7 @@ use cas_redis::{Builder, RedisStore};
 use cas_tests::{Certificates, Cluster, Sentinels, Server, Setup};
 
 use super::rig::*;
+use super::tracking::{Watcher, trackers};
 
 fn trusted(builder: Builder, server: &Server) -> Builder {
     let Certificates { ca, client_cert, client_key, .. } = server.certificates().unwrap().clone();
@@ -23,14 +24,19 @@ fn from_own_client(server: &Server) -> Builder {
 /// Uses enough accounts, from `first` on, to reach every shard.
 async fn assert_works(store: RedisStore, first: u64) {
     open_accounts(&store, first..first + 12).await;
+    let mut watcher = Watcher::of(&store, first, Some(0)).await;
     assert_eq!(credit(&store, first).await.unwrap(), 1);
+    watcher.sees(Some(1)).await;
 }
 
 #[tokio::test]
 async fn a_server_is_reached_with_the_builders_certificates_or_the_clients() {
     let server = Server::launch(&Setup::new().tls()).await;
     let builder = trusted(Mode::Watch.builder(&server.url()), &server);
-    assert_works(builder.connect().await.unwrap(), 0).await;
+    let store = builder.connect().await.unwrap();
+    let _watcher = Watcher::of(&store, 0, None).await;
+    assert_eq!(trackers(&server).await, 1);
+    assert_works(store, 0).await;
     assert_works(from_own_client(&server).connect().await.unwrap(), 100).await;
 }
 

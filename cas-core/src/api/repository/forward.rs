@@ -54,6 +54,10 @@ macro_rules! forward {
             fn scan(&self) -> BoxStream<'static, Result<Stored<T>>> {
                 (**self).scan()
             }
+
+            fn watch<'r>(&'r self, id: &T::Id<'_>) -> BoxStream<'r, Result<Option<Stored<T>>>> {
+                (**self).watch(id)
+            }
         }
     };
 }

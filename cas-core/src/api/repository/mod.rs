@@ -7,6 +7,7 @@ mod migration;
 mod repo;
 mod scan;
 mod shorthand;
+mod states;
 
 use std::borrow::Borrow;
 use std::future::Future;
@@ -129,6 +130,37 @@ pub trait Repository<T: Versioned>: Send + Sync {
     /// this and [`migrate_with`](Self::migrate_with), which otherwise fail and say so.
     fn select(&self, selection: Selection<T>) -> Query<T> {
         Query::new(Err(not_forwarded("select")), selection)
+    }
+
+    /// The entity as it is now, and again after each change by anyone: `None` while it is absent.
+    ///
+    /// The stream may skip states, never goes back, and always catches up. It keeps no queue, so it
+    /// can be read at any pace, and waiting for an item is safe to cancel. That of a [`Repo`] or an
+    /// `Arc<dyn Repository<T>>` borrows nothing. A decorator that does not forward this method is
+    /// polled through its [`get`](Self::get).
+    ///
+    /// ```
+    /// # use cas_core::{MemoryStore, Repository, Versioned};
+    /// use futures_util::TryStreamExt;
+    /// # #[derive(Versioned, Clone, Debug, PartialEq)]
+    /// # struct Account { id: u64, balance: i64 }
+    ///
+    /// # #[tokio::main] async fn main() -> cas_core::Result<()> {
+    /// # let accounts = MemoryStore::new().repository::<Account>();
+    /// let mut states = accounts.watch(&7);
+    /// assert_eq!(states.try_next().await?, Some(None));
+    /// let created = accounts.create(Account { id: 7, balance: 100 }).await?;
+    /// assert_eq!(states.try_next().await?, Some(Some(created)));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// A record that cannot be read is an error item, and so is an outage that outlasts the deadline.
+    /// The stream goes on after both. It ends only after [`Closed`](ErrorKind::Closed), or an error
+    /// that says that the id or the type has no key in this store.
+    fn watch<'r>(&'r self, id: &T::Id<'_>) -> BoxStream<'r, Result<Option<Stored<T>>>> {
+        states::poll_through(self, id)
     }
 
     /// Stores a new entity at version number 1, or fails with

@@ -33,7 +33,7 @@ use crate::model::{Error, Key, Record, Result, RetryPolicy, Stats, Stored};
 pub struct Repo<T> {
     pub(super) store: StoreHandle,
     /// An error if the store cannot hold `T`, which every call then returns.
-    topic: Result<Arc<Topic>>,
+    pub(super) topic: Result<Arc<Topic>>,
     expiry: Expiry,
     entity: PhantomData<fn(T) -> T>,
 }
@@ -70,7 +70,7 @@ impl<T: Versioned> Repo<T> {
             .unwrap_or_default()
     }
 
-    fn key(&self, id: &T::Id<'_>) -> Result<Key> {
+    pub(super) fn key(&self, id: &T::Id<'_>) -> Result<Key> {
         codec::key_in::<T>(self.store.context.namespace(), id)
     }
 
@@ -158,6 +158,10 @@ impl<T: Versioned> Repository<T> for Repo<T> {
 
     fn select(&self, selection: Selection<T>) -> Query<T> {
         Query::new(Ok(self.store.context.clone()), selection)
+    }
+
+    fn watch<'r>(&'r self, id: &T::Id<'_>) -> BoxStream<'r, Result<Option<Stored<T>>>> {
+        Self::watch(self, id)
     }
 
     async fn migrate_with(

@@ -12,6 +12,7 @@ use super::indexes::Indexes;
 use super::stream::StreamData;
 use crate::backend::index::{Findings, Found, Lookup};
 use crate::backend::{Commit, CommitOutcome, Page, Step, Turn, TurnOutcome, TurnRequest};
+use crate::backend::{TrackedKeys, Tracking};
 use crate::model::{Error, ErrorKind, Key, KeyPrefix, Patch, Record, Result, Ttl};
 
 const PAGE_KEYS: usize = 1024;
@@ -25,6 +26,7 @@ pub(crate) struct Data {
     pub streams: StreamData,
     indexes: Indexes,
     turns: HashMap<Key, Turn>,
+    tracked: TrackedKeys,
     epoch: Instant,
 }
 
@@ -42,6 +44,7 @@ impl Default for Data {
             streams: StreamData::default(),
             indexes: Indexes::default(),
             turns: HashMap::default(),
+            tracked: TrackedKeys::default(),
             epoch: Instant::now(),
         }
     }
@@ -71,6 +74,10 @@ impl Data {
 
     pub fn time_to_live(&self, key: &Key) -> Option<Duration> {
         Some(self.entries.get(key)?.expires? - Instant::now())
+    }
+
+    pub fn track(&mut self, key: &Key) -> Tracking {
+        self.time_to_live(key).into_iter().fold(self.tracked.track(key), Tracking::for_at_most)
     }
 
     pub fn page(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Page {
@@ -174,6 +181,7 @@ impl Data {
 
     /// Leaves the expiry of a record that stays present, as `HSET` does.
     pub fn set_record(&mut self, key: &Key, record: Record) {
+        self.tracked.notify(key);
         self.streams.remove(key);
         self.indexes.remove(key);
         if record.is_absent() {
@@ -191,6 +199,7 @@ impl Data {
             Ttl::Remove => None,
         };
         let Some(entry) = self.entries.get_mut(key) else { return };
+        self.tracked.notify(key);
         if let Some(earlier) = std::mem::replace(&mut entry.expires, expires) {
             self.expiries.remove(&(earlier, key.clone()));
         }

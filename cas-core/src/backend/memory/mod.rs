@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::backend::index::{Found, Lookup};
 use crate::backend::{
-    Backend, Commit, CommitOutcome, Page, Step, Streams, TurnOutcome, TurnRequest,
+    Backend, Commit, CommitOutcome, Page, Step, Streams, Tracking, TurnOutcome, TurnRequest,
 };
 use crate::model::{Error, ErrorKind, Key, KeyPrefix, Record, Result, slot};
 pub(crate) use data::Data;
@@ -120,6 +120,10 @@ impl Backend for MemoryBackend {
 
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
         Ok(self.reach()?.time_to_live(key))
+    }
+
+    async fn track(&self, key: &Key) -> Option<Tracking> {
+        Some(self.reach().ok()?.track(key))
     }
 
     async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<Page> {

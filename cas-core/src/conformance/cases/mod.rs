@@ -36,6 +36,7 @@ pub mod transactions;
 pub mod turns;
 pub mod unique;
 pub mod unreadable;
+pub mod watching;
 
 use std::fmt::Debug;
 use std::pin::Pin;

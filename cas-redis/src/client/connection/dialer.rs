@@ -11,7 +11,7 @@ use redis::{Client, ConnectionAddr, ConnectionInfo};
 use tokio::time::timeout;
 
 use super::channel::Channel;
-use super::driver::{AbortOnDrop, Driven};
+use super::driver::{AbortOnDrop, Driven, Pushes};
 use super::endpoint::Endpoint;
 use super::foreign::Foreign;
 use super::login::Login;
@@ -37,6 +37,15 @@ pub(in crate::client) struct Connection {
 impl Connection {
     pub fn condition(&self) -> Condition {
         self.channel.condition()
+    }
+
+    /// Lets the server speak unasked, as it does in RESP3, unless this is a connection of redis-rs.
+    /// From now on, each pipeline must have just one command.
+    pub fn pushes(&self) -> Option<Pushes> {
+        match &*self.channel {
+            Channel::Own(own) => Some(own.pushes()),
+            Channel::Foreign(_) => None,
+        }
     }
 
     /// One reply for each command, error replies among them. There must be a command.

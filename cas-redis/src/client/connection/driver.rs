@@ -9,13 +9,14 @@ use std::time::Duration;
 use bytes::BytesMut;
 use futures_util::future::select;
 use parking_lot::Mutex;
+use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, yield_now};
 use tokio::time::{Instant, sleep_until};
 
 use super::outcome::{Condition, Loss, silent};
 use super::socket::Socket;
 use super::wire::Wire;
-use crate::client::resp::{Commands, Decoder, Replies};
+use crate::client::resp::{Commands, Decoder, Replies, Wanted};
 
 /// The size of the read buffer, unless the replies to one pipeline need more.
 const BUFFER_SIZE: usize = 64 << 10;
@@ -30,6 +31,9 @@ pub(super) struct Driven {
 
 /// `None` once the driver has ended. The lock keeps pipelines in the order of their bytes.
 type Shared = Arc<Mutex<Option<Wire>>>;
+
+/// What the server says unasked. It ends with the connection.
+pub(in crate::client) type Pushes = mpsc::UnboundedReceiver<Replies>;
 
 pub(super) struct AbortOnDrop(pub AbortHandle);
 
@@ -50,6 +54,14 @@ impl Driven {
     pub fn condition(&self) -> Condition {
         let wire = self.wire.lock();
         wire.as_ref().map_or(Condition::Closed, |wire| wire.condition(self.dormant_after))
+    }
+
+    pub fn pushes(&self) -> Pushes {
+        let (listener, pushes) = mpsc::unbounded_channel();
+        if let Some(wire) = &mut *self.wire.lock() {
+            wire.listener = Some(listener);
+        }
+        pushes
     }
 
     pub async fn send(&self, commands: Commands, patience: Duration) -> Result<Replies, Loss> {
@@ -77,6 +89,13 @@ impl Driver {
         let (mut buffer, mut decoder) = (BytesMut::with_capacity(BUFFER_SIZE), Decoder::default());
         while poll_fn(|context| self.with(|wire| wire.poll_read(context, &mut buffer))).await? > 0 {
             while !buffer.is_empty() {
+                if buffer.starts_with(b">")
+                    && let Some(listener) = self.with(|wire| wire.listener.clone())
+                {
+                    let Some(push) = decoder.decode(&mut buffer, Wanted::all(1))? else { break };
+                    let _ = listener.send(push);
+                    continue;
+                }
                 // A parting word, say, must not be kept until it can pass for a reply.
                 let unasked = || io::Error::other("the server spoke unasked");
                 let wanted = self.with(|wire| wire.unanswered.front().map(|oldest| oldest.wanted));

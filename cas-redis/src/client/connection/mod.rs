@@ -16,6 +16,7 @@ mod tls;
 mod wire;
 
 pub(super) use dialer::{Connection, Dialer};
+pub(super) use driver::Pushes;
 pub(super) use endpoint::Endpoint;
 pub(super) use outcome::{Condition, Loss};
 pub(super) use patience::Patience;

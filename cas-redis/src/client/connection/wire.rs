@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use tokio::io::AsyncReadExt;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::outcome::{Condition, Loss};
@@ -33,6 +33,8 @@ pub(super) struct Wire {
     pub unanswered: VecDeque<Awaited>,
     /// How long the replies to the oldest pipeline are known to be.
     pub incoming: usize,
+    /// Takes what the server says unasked. Without one, that ends the connection.
+    pub listener: Option<mpsc::UnboundedSender<Replies>>,
     /// When the server last sent anything.
     heard: Instant,
     /// When the oldest pipeline last made progress. That of later ones proves nothing, as the
@@ -71,6 +73,7 @@ impl Wire {
             write_failure: None,
             unanswered: VecDeque::new(),
             incoming: 0,
+            listener: None,
             heard: Instant::now(),
             progressed: Instant::now(),
             was_idle: false,
@@ -81,7 +84,8 @@ impl Wire {
 
     pub fn condition(&self, dormant_after: Duration) -> Condition {
         let silence = self.heard.elapsed();
-        if self.unanswered.is_empty() && silence > MOMENT && !self.socket.is_quiet() {
+        let expects_nothing = self.unanswered.is_empty() && self.listener.is_none();
+        if expects_nothing && silence > MOMENT && !self.socket.is_quiet() {
             Condition::Closed
         } else if self.incoming > HUGE || self.unanswered.iter().any(|one| one.length > HUGE) {
             Condition::Congested

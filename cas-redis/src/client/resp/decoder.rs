@@ -1,4 +1,4 @@
-//! Finds replies in a stream of RESP2.
+//! Finds replies in a stream of RESP2, or of as much RESP3 as a connection for tracking meets.
 
 use std::str::FromStr;
 use std::{io, mem};
@@ -116,9 +116,10 @@ fn any_token_at(bytes: &[u8], at: usize) -> io::Result<Option<(Token, usize)>> {
     let [kind, line @ .., b'\r'] = &rest[..end] else { return Err(malformed()) };
     let (text, next) = (at + 1..at + end - 1, at + end + 1);
     let token = match (kind, line) {
-        (b'$' | b'*', b"-1") => Token::Nil,
+        (b'$' | b'*', b"-1") | (b'_', b"") => Token::Nil,
         (b'$', _) => return text_at(bytes, next, number::<u32>(line)? as usize),
-        (b'*', _) => Token::List(number::<u32>(line)? as usize),
+        (b'*' | b'>', _) => Token::List(number::<u32>(line)? as usize),
+        (b'%', _) => Token::List(2 * usize::from(number::<u16>(line)?)),
         (b':', _) => Token::Integer(number(line)?),
         (b'+', _) => Token::Text(text),
         (b'-', _) => Token::Error(text),

@@ -152,6 +152,13 @@ impl Topology {
         });
     }
 
+    /// The same, unless the primaries were asked for within `age`.
+    pub fn doubt_if_older_than(self: &Arc<Self>, age: Duration) {
+        if self.map.read().asked.elapsed() > age {
+            self.doubt();
+        }
+    }
+
     /// Asks where the primaries are now.
     pub async fn refresh(&self) -> Result<()> {
         let asked = Instant::now();

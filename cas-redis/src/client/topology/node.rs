@@ -90,6 +90,15 @@ impl Node {
         Ok(link)
     }
 
+    /// A new connection that only its caller knows of.
+    pub(in crate::client) async fn unpooled(&self) -> Result<Connection> {
+        let connection = self.dialer.open(&self.endpoint, &self.patience).await?;
+        if let Some(authority) = &self.authority {
+            authority.approve(&self.address, Some(&connection)).await?;
+        }
+        Ok(connection)
+    }
+
     /// The replies to a pipeline that is safe to repeat.
     pub(super) async fn ask(&self, commands: Commands) -> Result<Replies> {
         let replies = async { self.shared().await?.send(commands, Duration::ZERO).await };
@@ -153,10 +162,7 @@ impl Node {
     }
 
     async fn connect(&self, pool: Arc<Pool>, is_shared: bool) -> Result<Link<'_>> {
-        let connection = self.dialer.open(&self.endpoint, &self.patience).await?;
-        if let Some(authority) = &self.authority {
-            authority.approve(&self.address, Some(&connection)).await?;
-        }
+        let connection = self.unpooled().await?;
         let mut open = pool.open.lock();
         // Under the lock, so that closing either is seen here or finds this connection.
         self.dialer.ensure_open()?;

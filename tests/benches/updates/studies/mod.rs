@@ -5,6 +5,7 @@ mod crowds;
 mod fairness;
 mod footprint;
 mod migration;
+mod notice;
 mod scaling;
 
 use std::time::Duration;
@@ -13,8 +14,8 @@ use anyhow::Result;
 
 use crate::measure::Trial;
 
-pub(crate) const NAMES: [&str; 6] =
-    ["bulk", "crowds", "fairness", "footprint", "migration", "scaling"];
+pub(crate) const NAMES: [&str; 7] =
+    ["bulk", "crowds", "fairness", "footprint", "migration", "notice", "scaling"];
 
 /// Runs the study called `name`, and prints its table.
 pub(crate) async fn run(name: &str, trial: &Trial<'_>, rounds: usize) -> Result<()> {
@@ -24,6 +25,7 @@ pub(crate) async fn run(name: &str, trial: &Trial<'_>, rounds: usize) -> Result<
         "crowds" => crowds::compare(trial, rounds).await?,
         "fairness" => fairness::measure(trial).await?,
         "migration" => migration::compare(trial, rounds).await?,
+        "notice" => notice::measure(trial, rounds).await?,
         "scaling" => scaling::measure(trial, rounds).await?,
         _ => footprint::measure(trial).await?,
     };

@@ -1,0 +1,77 @@
+//! One watcher's place in a follower.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::task::yield_now;
+use tokio::time::timeout;
+
+use super::{Follower, Reading, is_no_news, is_outage, timed_out};
+use crate::engine::Engine;
+use crate::model::Key;
+
+pub(crate) struct Subscription {
+    engine: Arc<Engine>,
+    key: Key,
+    topic: usize,
+    /// How long an outage is kept from the watcher.
+    deadline: Duration,
+    follower: Option<Follower>,
+    told: Option<Reading>,
+}
+
+impl Subscription {
+    /// Nothing happens until the first call of [`next`](Self::next).
+    pub fn new(engine: Arc<Engine>, key: Key, topic: usize, deadline: Duration) -> Self {
+        Self { engine, key, topic, deadline, follower: None, told: None }
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// The key's record, once that differs from what this last gave.
+    pub async fn next(&mut self) -> Reading {
+        loop {
+            let here = Handle::current().id();
+            let held = self.follower.take().filter(|follower| follower.runtime == here);
+            let is_new = held.is_none();
+            let mut follower =
+                held.unwrap_or_else(|| Follower::join(&self.engine, &self.key, self.topic));
+            let Some(reading) = self.news_from(&mut follower, is_new).await else {
+                // A runtime that is shutting down drops each new task at once.
+                yield_now().await;
+                continue;
+            };
+            self.follower = Some(follower);
+            if !self.told.as_ref().is_some_and(|told| is_no_news(told, &reading)) {
+                return self.told.insert(reading).clone();
+            }
+        }
+    }
+
+    /// `None` if the follower has ended with its runtime.
+    async fn news_from(&self, follower: &mut Follower, is_new: bool) -> Option<Reading> {
+        let knows_of_outage = matches!(&self.told, Some(Err(error)) if is_outage(error));
+        // A notice may be on its way, so what a watcher finds waiting can be older than its own writes.
+        let is_behind = is_new || follower.latest.has_changed().ok()?;
+        if !is_behind && !knows_of_outage {
+            follower.latest.changed().await.ok()?;
+        }
+        let answered = async {
+            if is_behind || knows_of_outage {
+                follower.refresh().await.ok()?;
+            }
+            let answered = follower.latest.wait_for(|it| !it.as_ref().is_err_and(is_outage));
+            Some(answered.await.ok()?.clone())
+        };
+        if knows_of_outage {
+            return answered.await;
+        }
+        timeout(self.deadline, answered).await.unwrap_or_else(|_| {
+            let cause = follower.latest.borrow().as_ref().err().filter(|it| is_outage(it)).cloned();
+            Some(Err(cause.unwrap_or_else(|| timed_out(&self.key))))
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! Notices of changed keys, by `CLIENT TRACKING` on one [`Tracker`] for each server.
+//!
+//! Records are never read here. Whatever goes wrong, a watcher is only late.
+
+mod tracker;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cas_core::backend::Tracking;
+use cas_core::{ErrorKind, Key};
+use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
+use tokio::time::Instant;
+
+use crate::client::topology::{Node, Topology};
+use tracker::Tracker;
+
+/// How long a server is left alone after a tracker could not be opened, and after it has refused.
+const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
+const REST_AFTER_REFUSAL: Duration = Duration::from_secs(60);
+
+/// Like other connections, a tracker serves only the runtime that opened it.
+#[derive(Default)]
+pub(crate) struct Trackers(Mutex<HashMap<(runtime::Id, String), Arc<Seat>>>);
+
+/// Locked while a tracker is being opened, so that those who want one share it.
+type Seat = tokio::sync::Mutex<Option<State>>;
+
+enum State {
+    Open(Arc<Tracker>),
+    RestingUntil(Instant),
+}
+
+impl Trackers {
+    /// `None` if the server that holds `key` cannot track it now.
+    pub async fn track(&self, topology: &Arc<Topology>, key: &Key) -> Option<Tracking> {
+        let node = topology.node(topology.slot_of(key));
+        self.tracker(topology, &node).await?.track(key).await
+    }
+
+    pub fn close(&self) {
+        self.0.lock().clear();
+    }
+
+    async fn tracker(&self, topology: &Arc<Topology>, node: &Arc<Node>) -> Option<Arc<Tracker>> {
+        let seat = self.seat(node);
+        let mut state = seat.lock().await;
+        if !state.as_ref().is_some_and(State::holds) {
+            *state = Some(Box::pin(State::open(topology, node)).await);
+        }
+        match state.as_ref()? {
+            State::Open(tracker) => Some(Arc::clone(tracker)),
+            State::RestingUntil(_) => None,
+        }
+    }
+
+    fn seat(&self, node: &Node) -> Arc<Seat> {
+        let (place, mut seats) = ((Handle::current().id(), node.address.clone()), self.0.lock());
+        if !seats.contains_key(&place) {
+            let holds = |seat: &Seat| seat.try_lock().is_ok_and(|it| it.iter().any(State::holds));
+            seats.retain(|_, seat| Arc::strong_count(seat) > 1 || holds(seat));
+        }
+        Arc::clone(seats.entry(place).or_default())
+    }
+}
+
+impl State {
+    async fn open(topology: &Arc<Topology>, node: &Arc<Node>) -> Self {
+        let error = match Tracker::open(topology, node).await {
+            Ok(tracker) => return Self::Open(tracker),
+            Err(error) => error,
+        };
+        tracing::debug!(server = node.address, error = error.message(), "watches will poll");
+        let is_passing = error.kind() == ErrorKind::Unavailable;
+        let rest = if is_passing { REST_AFTER_FAILURE } else { REST_AFTER_REFUSAL };
+        Self::RestingUntil(Instant::now() + rest)
+    }
+
+    fn holds(&self) -> bool {
+        match self {
+            Self::Open(tracker) => tracker.is_open(),
+            Self::RestingUntil(end) => Instant::now() < *end,
+        }
+    }
+}
