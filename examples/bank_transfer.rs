@@ -1,6 +1,6 @@
 //! Transfers between accounts: no money appears or vanishes, and a request is safe to repeat.
 //!
-//! Each request is recorded in the transaction that moves its money. So a client that crashed, or
+//! Each request key is recorded in the transaction that moves its money. So a client that crashed, or
 //! was told `OutcomeUnknown`, sends it again and gets the first answer. Here all are sent twice.
 
 use anyhow::{Result, ensure};
@@ -27,28 +27,15 @@ struct Request {
     amount: i64,
 }
 
-/// The answer to a request, kept for as long as its client might repeat it.
-#[derive(Versioned, Clone)]
-#[versioned(ttl = "24h")]
-struct Answer {
-    #[versioned(id)]
-    request: u64,
-    paid: bool,
-}
-
 /// Moves the money if there is enough, and says whether there was.
 async fn transfer(store: &StoreHandle, request: Request) -> cas_core::Result<bool> {
     let Request { id, from, to, amount } = request;
     store
-        .transaction(async |tx| {
-            if let Some(answer) = tx.get::<Answer>(&id).await? {
-                return Ok(answer.value.paid);
-            }
+        .transaction_once(format!("transfer-{id}"), async |tx| {
             let paid = tx.modify(&from, |payer: &mut Account| payer.withdraw(amount)).await?;
             if paid {
                 tx.modify(&to, |payee: &mut Account| payee.balance += amount).await?;
             }
-            tx.create(Answer { request: id, paid }).await?;
             Ok(paid)
         })
         .await

@@ -26,6 +26,11 @@ async fn every_case_passes_with_partitions() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn request_keys_work_with_partitions_and_slots() {
+    run(MemoryStore::with_slots(Settings::default().partitions(8)).unwrap(), "requests").await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn every_case_passes_with_slots() {
     run(MemoryStore::with_slots(Settings::default()).unwrap(), "").await;
 }

@@ -2,7 +2,8 @@
 //!
 //! A `workload` calls independent stores at random and records a `history`, while a `nemesis` breaks
 //! their servers and networks. The `verdict` holds that history to a sequential `model`. A `scanner`
-//! must meanwhile find every entity, and `watchers` must keep up.
+//! must meanwhile find every entity, `watchers` must keep up, and repeated `requests` must each be
+//! applied once.
 //!
 //! | Variable | Sets, for each topology |
 //! |---|---|
@@ -18,6 +19,7 @@ mod migration;
 mod model;
 mod nemesis;
 mod report;
+mod requests;
 mod run;
 mod scanner;
 mod verdict;

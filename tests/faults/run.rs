@@ -6,10 +6,12 @@ use std::str::FromStr;
 use cas_core::{ErrorKind, Key, Settings, StoreHandle};
 use cas_redis::RedisStore;
 use fastrand::Rng;
+use futures_util::future::join_all;
 
 use crate::migration::{self, Migrations};
-use crate::nemesis::{Nemesis, RESPONSE_TIMEOUT, STORES, WATCH_STORE};
+use crate::nemesis::{Nemesis, RESPONSE_TIMEOUT, STORES, WATCH_STORE, partitioned};
 use crate::report::Report;
+use crate::requests::Requests;
 use crate::scanner::Scanner;
 use crate::verdict::Judge;
 use crate::watchers::Watchers;
@@ -37,9 +39,10 @@ pub async fn run<N: Nemesis>() {
     let calls = setting("FAULTS_CALLS").unwrap_or(6_000);
     let faults = schedule(N::FAULTS, setting("FAULTS_COUNT").unwrap_or(30), &mut rng);
     let mut nemesis = N::set_up(&mut rng).await;
-    let mut stores = Vec::new();
+    let (mut stores, mut twins) = (Vec::new(), Vec::new());
     for index in 0..STORES {
         stores.push(StoreHandle::from(connect(&nemesis, index).await));
+        twins.push(StoreHandle::from(connect_with(&nemesis, index, partitioned()).await));
     }
 
     let mut report = Report::begin(N::NAME);
@@ -49,6 +52,7 @@ pub async fn run<N: Nemesis>() {
     let workload = Workload::start(&stores, Box::new(outsider), &mut rng);
     let migrations = Migrations::start(&stores);
     let watchers = Watchers::start(&stores);
+    let requests = [Requests::start(&stores, false), Requests::start(&twins, true)];
     workload.recover().await;
     for (index, &fault) in faults.iter().enumerate() {
         nemesis.prepare(fault).await;
@@ -70,8 +74,9 @@ pub async fn run<N: Nemesis>() {
     let scans = scanner.stop().await;
     let finished = workload.stop().await;
     let scopes = migrations.stop().await;
+    let answered = join_all(requests.map(Requests::stop)).await;
     // Closing waits for the commits of calls that were dropped.
-    for store in &stores {
+    for store in stores.iter().chain(&twins) {
         store.close().await;
     }
 
@@ -83,6 +88,10 @@ pub async fn run<N: Nemesis>() {
     let auditor = StoreHandle::from(connect(&nemesis, 0).await);
     let histories = finished.audit(&auditor, read_outbox).await;
     migration::audit(&auditor, scopes, !judge.failovers.is_empty()).await;
+    let twin = StoreHandle::from(connect_with(&nemesis, 0, partitioned()).await);
+    for (answered, store) in answered.into_iter().zip([&auditor, &twin]) {
+        answered.audit(store, read_outbox).await;
+    }
     drop(nemesis);
     report.count_calls(&histories, &judge, stores.iter().map(StoreHandle::stats).sum());
     println!("{report}  scans: {scans:?}");
@@ -104,7 +113,11 @@ fn schedule<F: Copy>(faults: &[(F, usize)], count: usize, rng: &mut Rng) -> Vec<
 }
 
 async fn connect<N: Nemesis>(nemesis: &N, index: usize) -> RedisStore {
-    let mut settings = Settings::default().replicas(N::REPLICAS);
+    connect_with(nemesis, index, Settings::default()).await
+}
+
+async fn connect_with<N: Nemesis>(nemesis: &N, index: usize, settings: Settings) -> RedisStore {
+    let mut settings = settings.replicas(N::REPLICAS);
     if index == FORGETFUL_STORE {
         settings = settings.recent_records(0);
     }

@@ -1,10 +1,13 @@
 use std::fmt;
 use std::future::Future;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use crate::api::{Consumer, Repo, Transaction};
-use crate::attempt::{Context, run_transaction};
+use crate::attempt::{Context, run_once, run_transaction};
 use crate::backend::Backend;
-use crate::entity::{Outbox, Versioned};
+use crate::entity::{Outbox, Versioned, codec};
 use crate::model::{Error, Key, Result, RetryPolicy, Settings, Stats};
 
 /// A store of any backend: the source of repositories and transactions.
@@ -76,6 +79,49 @@ impl StoreHandle {
         F: Future<Output = Result<R, E>> + Send,
     {
         run_transaction(&self.context, move |read_set| body(Transaction(read_set)))
+    }
+
+    /// A [`transaction`](Self::transaction) that is applied once for each `request_key`, however
+    /// often and wherever it is repeated. Every repeat gets the first result.
+    ///
+    /// The result is stored in the same commit, for [24 hours](Settings::request_key_lifetime). So
+    /// the call is safe to repeat after any error, [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown)
+    /// included, and after it was cancelled. An error from `body` is not remembered. A repeat may run
+    /// `body`, but whatever that does or returns is then thrown away.
+    ///
+    /// ```
+    /// # use cas_core::{Error, MemoryStore, Repository, Versioned};
+    /// # #[derive(Versioned, Clone)]
+    /// # struct Account { id: u64, balance: i64 }
+    /// # #[tokio::main] async fn main() -> cas_core::Result<()> {
+    /// # let store = MemoryStore::new();
+    /// # store.repository().put(Account { id: 7, balance: 0 }).await?;
+    /// for _ in 0..2 {
+    ///     let balance = store.transaction_once("webhook-81", async |tx| {
+    ///         tx.modify(&7, |account: &mut Account| { account.balance += 25; account.balance }).await
+    ///     }).await?;
+    ///     assert_eq!(balance, 25);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the key is empty or over 1,024 bytes, or
+    /// the result cannot be stored. [`Unreadable`](crate::ErrorKind::Unreadable) if the key has a
+    /// result that does not read as `R`.
+    pub fn transaction_once<R, E, F>(
+        &self,
+        request_key: impl AsRef<str>,
+        mut body: impl FnMut(Transaction) -> F + Send,
+    ) -> impl Future<Output = Result<R, E>> + Send
+    where
+        R: Serialize + DeserializeOwned + Send,
+        E: From<Error> + Send,
+        F: Future<Output = Result<R, E>> + Send,
+    {
+        let segment = codec::request_segment(request_key.as_ref());
+        run_once(&self.context, segment, move |read_set| body(Transaction(read_set)))
     }
 
     /// A namespace within this store's, such as a tenant's. It shares the connection, the batches and

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::catalog::Catalog;
+use super::once::Repeats;
 use crate::backend::{Backend, TurnId};
 use crate::engine::{Engine, Tick};
 use crate::entity::codec;
@@ -26,6 +27,7 @@ pub(crate) struct Store {
     pub engine: Arc<Engine>,
     pub settings: Settings,
     pub catalog: Catalog,
+    pub repeats: Repeats,
     /// Keeps this store's turn ids apart from those of others.
     turn_seed: u64,
     /// Keeps a badly contended store from flooding the log.
@@ -39,6 +41,7 @@ impl Context {
         let store = Store {
             engine: Arc::new(Engine::new(backend, &settings)),
             catalog: Catalog::new(&settings),
+            repeats: Repeats::default(),
             settings,
             turn_seed: rand::random(),
             quiet_until: Mutex::new(Instant::now()),

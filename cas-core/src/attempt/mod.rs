@@ -15,6 +15,7 @@ mod increment;
 pub(crate) mod index;
 mod keys;
 mod nesting;
+mod once;
 mod place;
 mod plan;
 mod query;
@@ -33,6 +34,7 @@ use crate::model::Result;
 pub(crate) use call::Call;
 pub(crate) use context::Context;
 pub(crate) use keys::{KeyPage, keys_from};
+pub(crate) use once::run_once;
 pub(crate) use place::Origin;
 pub(crate) use plan::{Plan, Planner, entity_in};
 pub(crate) use read_set::ReadSet;
@@ -57,6 +59,13 @@ struct Attempt<T> {
     proposal: Option<Proposal>,
     run: Run,
     ended: Instant,
+}
+
+impl<T> Attempt<T> {
+    /// An attempt that has nothing to commit or to check.
+    fn unproposed(output: T) -> Self {
+        Self { output, proposal: None, run: Run::default(), ended: Instant::now() }
+    }
 }
 
 impl Call<'_> {

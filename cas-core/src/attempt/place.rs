@@ -44,6 +44,13 @@ impl Place {
         if context.follows_commit(stream) { Ok(()) } else { self.admit(context, stream) }
     }
 
+    /// Takes in a key that the library has put in the right place.
+    pub fn assume(&mut self, key: &Key) {
+        if self.key().is_none() {
+            self.first = Some(key.clone());
+        }
+    }
+
     /// A key that is where the commit is.
     pub fn key(&self) -> Option<&Key> {
         self.first.as_ref().or(self.origin.as_ref().map(|origin| &origin.stream))

@@ -1,5 +1,7 @@
 //! What one run of a transaction's closure has read and written.
 
+mod helper;
+
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -104,6 +106,21 @@ impl ReadSet {
     async fn view<T: Versioned>(&self, id: &T::Id<'_>, guess: Guess) -> Result<Seen> {
         let topic = self.context.catalog.enter::<T>()?;
         let key = codec::key_in::<T>(self.context.namespace(), id)?;
+        let admit = |work: &mut Work, key: &Key| {
+            work.make_room(key, 1)?;
+            work.place.admit(&self.context, key)
+        };
+        self.view_key(key, &topic.mapped_fields, guess, admit).await
+    }
+
+    /// Adds `key` to the read set, if `admit` lets it in, and has the commit check `fields`.
+    async fn view_key(
+        &self,
+        key: Key,
+        fields: &Scope,
+        guess: Guess,
+        admit: impl FnOnce(&mut Work, &Key) -> Result<()>,
+    ) -> Result<Seen> {
         if self.has_lock() && self.in_queue.try_lock().is_err() {
             drop(Box::pin(timeout_at(self.ticket.deadline, self.in_queue.lock())).await);
         }
@@ -112,7 +129,7 @@ impl ReadSet {
             if work.reads.get(&key).is_some_and(|read| read.viewed.is_some()) {
                 None
             } else {
-                Some(self.pin_and_view(&mut work, &key, guess)?)
+                Some(self.pin_and_view(&mut work, &key, guess, admit)?)
             }
         };
         let view = match first {
@@ -125,12 +142,12 @@ impl ReadSet {
         let read = work.reads.get_mut(&key).expect("a read stays until the attempt is dropped");
         if let (None, Some(view)) = (&read.viewed, view) {
             // The closure sees versions, so a guess must be right in every field.
-            let scope = if view.is_guess { Scope::WHOLE } else { topic.mapped_fields.clone() };
+            let scope = if view.is_guess { Scope::WHOLE } else { fields.clone() };
             let (edit, confirmed) = (Edit::of(&view, scope), view.confirmed);
             read.viewed = Some(Viewed { record: view.record, confirmed, edit });
         }
         let viewed = read.viewed.as_mut().ok_or_else(used_too_late)?;
-        viewed.edit.scope.widen(&topic.mapped_fields);
+        viewed.edit.scope.widen(fields);
         Ok(Seen { record: viewed.record.clone(), key })
     }
 
@@ -139,11 +156,11 @@ impl ReadSet {
         work: &mut Work,
         key: &Key,
         guess: Guess,
+        admit: impl FnOnce(&mut Work, &Key) -> Result<()>,
     ) -> Result<(KeyId, Result<View, Obstacle>)> {
         let pinned = work.reads.get(key).map(|read| read.id);
         if pinned.is_none() {
-            work.make_room(key, 1)?;
-            work.place.admit(&self.context, key)?;
+            admit(work, key)?;
         }
         let (id, view) = self.context.engine.while_open(|state| {
             let id = pinned.unwrap_or_else(|| state.keys.pin(key, self.context.replicas, guess));

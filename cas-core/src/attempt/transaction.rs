@@ -19,13 +19,35 @@ where
     E: From<Error> + Send,
     F: Future<Output = Result<R, E>> + Send,
 {
+    begin_transaction(context)?.run(Transact(closure)).await?.0
+}
+
+pub(super) fn begin_transaction(context: &Context) -> Result<Call<'_>> {
     let mut call = Call::begin(context, context.catalog.transactions(), "transaction", "".into())?;
     (call.ticket.awaits, call.ticket.is_transaction) = (true, true);
-    call.run(Transact(closure)).await?.0
+    Ok(call)
 }
 
 /// Ends an attempt that is cancelled or panics, whose closure may have leaked its read set.
-struct Running(Arc<ReadSet>);
+pub(super) struct Running(pub Arc<ReadSet>);
+
+impl Running {
+    pub fn begin(call: &Call<'_>) -> Self {
+        Self(Arc::new(ReadSet::new(call)))
+    }
+}
+
+impl ReadSet {
+    /// Runs `closure` on this read set.
+    pub(super) async fn run<F: Future>(
+        self: &Arc<Self>,
+        call: &Call<'_>,
+        closure: &mut impl FnMut(Arc<Self>) -> F,
+    ) -> F::Output {
+        let run = async { closure(Arc::clone(self)).await };
+        call.enclose(Holding::Transaction(Arc::clone(self)), run).await
+    }
+}
 
 impl Drop for Running {
     fn drop(&mut self) {
@@ -43,9 +65,8 @@ where
     type Output = Result<R, E>;
 
     async fn attempt(&mut self, call: &mut Call<'_>) -> Result<Attempt<Self::Output>> {
-        let Running(read_set) = &Running(Arc::new(ReadSet::new(call)));
-        let run = async { (self.0)(Arc::clone(read_set)).await };
-        let output = call.enclose(Holding::Transaction(Arc::clone(read_set)), run).await;
+        let Running(read_set) = &Running::begin(call);
+        let output = read_set.run(call, &mut self.0).await;
         let Attempt { proposal, run, ended, .. } = read_set.finish(call, output.is_ok())?;
         Ok(Attempt { output, proposal, run, ended })
     }

@@ -279,6 +279,20 @@ macro_rules! __conformance_cases {
             a_store_never_answers_from_what_it_wrote_earlier
             the_attempt_limit_ends_a_losing_call
         }
+        requests {
+            a_repeat_gets_the_first_result_and_changes_nothing
+            a_repeat_gets_it_whatever_its_closure_would_do_now
+            a_result_is_kept_though_nothing_else_was_written
+            a_refusal_is_not_remembered
+            racing_repeats_are_applied_once_in_any_slots
+            a_late_commit_loses_to_a_repeat_in_another_slot
+            a_crowd_of_requests_on_one_key_loses_none
+            a_result_can_be_of_any_serde_type
+            a_key_with_a_result_of_another_type_applies_nothing
+            what_cannot_be_stored_applies_nothing
+            keys_are_text_and_belong_to_their_scope
+            a_key_is_new_again_after_its_lifetime
+        }
         rules {
             commits_are_judged_as_in_rust
             turn_requests_are_judged_as_in_rust

@@ -48,6 +48,10 @@ impl Recent {
         record.filter(|record| self.resting == 0 && !record.is_absent())
     }
 
+    pub fn peek(&self, key: &Key) -> Option<&Record> {
+        self.young.get(key).or_else(|| self.old.get(key))
+    }
+
     pub fn insert(&mut self, key: Key, record: Record) {
         let place_bytes = PLACE_BYTES + key.heap_size();
         let bytes = place_bytes + record.heap_size();

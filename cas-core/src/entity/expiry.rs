@@ -3,10 +3,6 @@ use std::time::Duration;
 use crate::entity::Versioned;
 use crate::model::{Error, ErrorKind, Key, Result, Ttl};
 
-/// Redis counts in milliseconds, and takes 0 to mean "delete now".
-const SHORTEST: Duration = Duration::from_millis(1);
-const LONGEST: Duration = Duration::from_secs(100 * 366 * 24 * 60 * 60);
-
 /// What a write does to the time at which its entity expires.
 ///
 /// It takes effect in the same commit as the write, and does not by itself move the version. A
@@ -44,7 +40,7 @@ impl Expiry {
     pub(crate) fn resolve<T: Versioned>(self, key: &Key, creating: bool) -> Result<Ttl> {
         let refuse = |message| Err(Error::at(key, ErrorKind::InvalidInput, message));
         Ok(match (self, T::SCHEMA.ttl) {
-            (Self::After(ttl) | Self::OnCreate(ttl), _) if !(SHORTEST..=LONGEST).contains(&ttl) => {
+            (Self::After(ttl) | Self::OnCreate(ttl), _) if !Ttl::RANGE.contains(&ttl) => {
                 return refuse("a time to live must be between 1 ms and 100 years");
             }
             (Self::Renew, None) => {

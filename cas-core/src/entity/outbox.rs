@@ -52,8 +52,9 @@ impl<M> Outbox<M> {
     /// The name of the field that holds a message in a stream entry.
     pub const FIELD: &str = Message::FIELD;
 
-    /// The outbox called `name`. On Cluster the name needs the hash tag of the entities that publish
-    /// to it, as in `orders:{acme}`. That tag is escaped as an entity's `hash_tag` is, so the stream
+    /// The outbox called `name`. On a Cluster without [partitions](crate::Settings::partitions), the
+    /// name needs the hash tag of the entities that publish to it, as in `orders:{acme}`.
+    /// That tag is escaped as an entity's `hash_tag` is, so the stream
     /// of `orders:{org:42}` is `orders:{org%3A42}`.
     pub const fn new(name: &'static str) -> Self {
         Self { name: Cow::Borrowed(name), verbatim: false, message: PhantomData }

@@ -1,4 +1,6 @@
-use crate::model::{Error, ErrorKind, Namespace, Result, RetryPolicy};
+use std::time::Duration;
+
+use crate::model::{Error, ErrorKind, Namespace, Result, RetryPolicy, Ttl};
 
 /// The key prefix of receipts and other helper keys, which no entity may use.
 pub(crate) const HELPER_PREFIX: &str = "_cas";
@@ -31,6 +33,7 @@ pub struct Settings {
     pub(crate) max_entity_size: usize,
     pub(crate) max_waiting_calls: usize,
     pub(crate) recent_records: usize,
+    pub(crate) request_key_lifetime: Duration,
 }
 
 impl Default for Settings {
@@ -43,6 +46,7 @@ impl Default for Settings {
             max_entity_size: 16 << 20,
             max_waiting_calls: 100_000,
             recent_records: 64 << 20,
+            request_key_lifetime: Duration::from_secs(24 * 60 * 60),
         }
     }
 }
@@ -97,6 +101,12 @@ impl Settings {
         Self { recent_records: bytes, ..self }
     }
 
+    /// How long the result of a [`transaction_once`](crate::StoreHandle::transaction_once) is kept
+    /// after its commit: 24 hours by default. After that, its request key counts as new.
+    pub fn request_key_lifetime(self, lifetime: Duration) -> Self {
+        Self { request_key_lifetime: lifetime, ..self }
+    }
+
     /// What the keys that a backend keeps for itself begin with. No entity's key does.
     pub fn helper_prefix(&self) -> String {
         format!("{}{HELPER_PREFIX}:", self.key_prefix)
@@ -118,6 +128,8 @@ impl Settings {
             "braces in a namespace would put all `partitions` in one slot: leave out one or the other"
         } else if self.max_entity_size > MAX_COMMIT_SIZE {
             "`max_entity_size` cannot be above 256 MiB"
+        } else if !Ttl::RANGE.contains(&self.request_key_lifetime) {
+            "`request_key_lifetime` must be between 1 ms and 100 years"
         } else if self.max_waiting_calls == 0 {
             "`max_waiting_calls` must be at least 1"
         } else {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use cas_core::{Error, ErrorKind, Field, Repo, Repository, Versioned};
+use cas_core::{Error, ErrorKind, Field, Repo, Repository, Settings, Versioned};
 use cas_redis::RedisStore;
 use futures_util::future::try_join;
 
@@ -66,14 +66,16 @@ layout!(Wide, [],
 
 /// The library on default settings, unless an option is named.
 pub(crate) struct Library<T, R = Repo<T>> {
-    store: RedisStore,
+    pub(crate) store: RedisStore,
     accounts: R,
     layout: std::marker::PhantomData<T>,
 }
 
 impl<T: Layout> Library<T> {
     pub(crate) async fn connect(trial: &Trial<'_>) -> Result<Self> {
-        Self::open(RedisStore::builder(&trial.site.url)).await
+        let settings =
+            trial.workload.partitions.into_iter().fold(Settings::default(), Settings::partitions);
+        Self::open(RedisStore::builder(&trial.site.url).settings(settings)).await
     }
 
     #[cfg(feature = "tls")]

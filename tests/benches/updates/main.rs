@@ -22,6 +22,7 @@ mod report;
 mod schedule;
 mod site;
 mod studies;
+mod transactional;
 mod workload;
 
 use anyhow::{Context, Result};
@@ -35,16 +36,22 @@ use crate::peers::{IfEq, Lock, Lua, Plain, Recipe, Watch};
 use crate::report::Row;
 use crate::schedule::Schedule;
 use crate::site::Site;
+use crate::transactional::Transactional;
 use crate::workload::{Operation, Workload};
 
 fn contenders() -> Vec<Entry> {
-    let adds = |trial: &Trial| trial.workload.operation.adds();
+    // A request key is measured against the same transaction without one.
+    let once = |trial: &Trial| trial.workload.also.contains(&"once");
+    let adds = move |trial: &Trial| trial.workload.operation.adds() && !once(trial);
     let one_key =
         move |trial: &Trial| adds(trial) && trial.workload.operation != Operation::Transfer;
     let narrow = |trial: &Trial| trial.workload.fields == account::Account::FIELDS;
     let named = |name: &'static str| move |trial: &Trial| trial.workload.also.contains(&name);
     vec![
-        Entry::new("cas", Role::Unranked, Library::<Hash>::connect).only_if(narrow),
+        Entry::new("cas", Role::Unranked, Library::<Hash>::connect)
+            .only_if(move |t| narrow(t) && !once(t)),
+        Entry::new("cas", Role::Unranked, Transactional::<true>::connect).only_if(once),
+        Entry::new("transaction", Role::Peer, Transactional::<false>::connect).only_if(once),
         Entry::new("cas", Role::Unranked, Library::<Wide>::connect).only_if(move |t| !narrow(t)),
         Entry::new("cas-dyn", Role::Unranked, Library::<Hash>::as_trait_object)
             .only_if(named("dyn")),
@@ -61,7 +68,8 @@ fn contenders() -> Vec<Entry> {
         Entry::new("watch", Role::Peer, Watch::connect).only_if(adds),
         Entry::new("lock", Role::Peer, Lock::connect).only_if(one_key),
         Entry::new("lua", Role::Unranked, Lua::connect).only_if(adds),
-        Entry::new("plain", Role::Peer, Plain::connect).only_if(move |trial| !adds(trial)),
+        Entry::new("plain", Role::Peer, Plain::connect)
+            .only_if(|trial| !trial.workload.operation.adds()),
     ]
 }
 

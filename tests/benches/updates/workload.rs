@@ -16,12 +16,15 @@ const HOT: Workload = Workload {
     padding: 0,
     multi_thread: false,
     route: Route::Direct,
+    partitions: None,
     also: &[],
 };
 const SKEWED: Workload = Workload { name: "skewed-1", keys: Zipf(10_000), ..HOT };
 const SPREAD: Workload = Workload { name: "spread", keys: Uniform(100_000), ..HOT };
 pub(crate) const SINGLE: Workload =
     Workload { name: "single", keys: Uniform(1_000), tasks: 1, ..HOT };
+
+const ONCE: Workload = Workload { also: &["once"], ..HOT };
 
 const ONE_MS: Route = Route::Delayed(Duration::from_millis(1));
 
@@ -49,10 +52,21 @@ pub(crate) const VARIATIONS: &[Workload] = &[
     Workload { name: "size-1m", padding: 1 << 20, keys: Uniform(100), tasks: 16, ..HOT },
     Workload { name: "fields-200", fields: 200, ..SKEWED },
     Workload { name: "cluster", route: Route::Cluster, ..SKEWED },
+    Workload { name: "partitions", route: Route::Cluster, partitions: Some(12), ..SKEWED },
     Workload { name: "tls", also: &["tls"], ..SPREAD },
     Workload { name: "rtt-1ms", route: ONE_MS, ..SKEWED },
     Workload { name: "transfer-few", operation: Transfer, keys: Uniform(10), ..HOT },
     Workload { name: "transfer-many", operation: Transfer, keys: Uniform(10_000), ..HOT },
+    Workload { name: "once-many", operation: Transfer, keys: Uniform(10_000), ..ONCE },
+    Workload { name: "once-few", operation: Transfer, keys: Uniform(10), ..ONCE },
+    Workload { name: "once-lone", operation: Transfer, keys: Uniform(1_000), tasks: 1, ..ONCE },
+    Workload {
+        name: "once-shards",
+        route: Route::Cluster,
+        partitions: Some(12),
+        keys: SKEWED.keys,
+        ..ONCE
+    },
     Workload { name: "increment-one", operation: Increment, ..HOT },
     Workload { name: "increment-many", operation: Increment, also: &["dyn"], ..SPREAD },
     Workload { name: "get", operation: Get, also: &["dyn"], ..SPREAD },
@@ -78,6 +92,7 @@ pub(crate) struct Workload {
     /// runtime, which shows the peers at their best.
     pub(crate) multi_thread: bool,
     pub(crate) route: Route,
+    pub(crate) partitions: Option<u32>,
     /// Which other configurations of the library take part.
     pub(crate) also: &'static [&'static str],
 }
@@ -145,6 +160,9 @@ impl fmt::Display for Workload {
         write!(f, ". Tasks: {}. Stores: {}. Fields: {}.", self.tasks, self.stores, self.fields)?;
         if self.padding > 0 {
             write!(f, " Entity size: {} KiB.", self.padding >> 10)?;
+        }
+        if let Some(count) = self.partitions {
+            write!(f, " Partitions: {count}.")?;
         }
         if self.multi_thread {
             write!(f, " Multi-thread runtime.")?;

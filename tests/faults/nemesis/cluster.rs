@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::network::{Glitch, Weather};
 use super::replication::{Failover, Pair};
 use super::server::Mishap;
-use super::{Nemesis, a_while};
+use super::{Nemesis, a_while, partitioned};
 use crate::workload::{TRACKS, Workload, tag};
 
 /// Twice the node timeout. A node that stands again sooner can reuse the votes of its last election,
@@ -100,8 +100,12 @@ impl Nemesis for Shards {
             }
             Fault::StalledReplica => pair.stall_replica(workload).await,
             Fault::Resharding => {
-                let mut others = cluster.primaries().await;
-                others.retain(|other| *other != pair.primary);
+                let twin = partitioned().root_namespace().unwrap().key(&tag(rng.usize(..TRACKS)));
+                let slot =
+                    if rng.u8(..4) == 0 { cluster.slot_of(twin.as_str()).await } else { slot };
+                let (source, mut others) =
+                    (cluster.owner_of(slot).await, cluster.primaries().await);
+                others.retain(|other| *other != source);
                 let target = rng.choice(&others).expect("there are three primaries");
                 let migration = cluster.begin_migration(slot, target).await;
                 sleep(a_while(rng) / 2).await;

@@ -10,6 +10,7 @@ mod standalone;
 use std::fmt::Debug;
 use std::time::Duration;
 
+use cas_core::Settings;
 use cas_tests::Server;
 use fastrand::Rng;
 
@@ -22,6 +23,11 @@ use crate::workload::Workload;
 /// The store that commits with `WATCH`. The others use the script.
 pub const WATCH_STORE: usize = 3;
 pub const STORES: usize = 4;
+
+/// Each store has a twin on a namespace with partitions.
+pub fn partitioned() -> Settings {
+    Settings::default().namespace("parted").partitions(6)
+}
 
 /// Short, so that giving up on a connection is frequent and faults can be brief.
 pub const RESPONSE_TIMEOUT: Duration = Duration::from_millis(100);

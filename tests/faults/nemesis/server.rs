@@ -1,6 +1,6 @@
 //! Faults of one primary, in any topology.
 
-use cas_core::{ErrorKind, Settings};
+use cas_core::ErrorKind;
 use cas_tests::Server;
 
 use crate::workload::Workload;
@@ -39,8 +39,8 @@ async fn kill_connections(server: &Server) {
 
 /// Deletes what `volatile-lru` would evict first: receipts, and with them turns.
 pub async fn evict_receipts(server: &Server) {
-    let pattern = format!("{}*", Settings::default().helper_prefix());
-    let keys: Vec<String> = server.query(&["KEYS", &pattern]).await;
+    let mut keys: Vec<String> = server.query(&["KEYS", "*_cas:receipt:*"]).await;
+    keys.extend(server.query::<Vec<String>>(&["KEYS", "*_cas:turns:*"]).await);
     let mut deletions = redis::pipe();
     for key in &keys {
         deletions.del(key);

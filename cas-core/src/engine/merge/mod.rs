@@ -200,6 +200,14 @@ impl Merger {
         Err(self.next_answer(id))
     }
 
+    /// What the store knows or remembers of `key`. It is no more than a hint.
+    pub fn peek(&self, key: &Key, replicas: u32) -> Option<Record> {
+        match self.ids.get(&(key.clone(), replicas)) {
+            Some(id) => self.keys[id.0].latest.as_ref().map(|latest| latest.record.clone()),
+            None => self.recent.peek(key).cloned(),
+        }
+    }
+
     /// Whether `state` is still the latest one of `id`.
     #[inline]
     pub fn is_at(&self, id: KeyId, state: Tick) -> bool {

@@ -19,6 +19,7 @@ mod json;
 mod likeness;
 mod message;
 mod reader;
+mod result;
 mod rules;
 mod scope;
 mod shape;
@@ -41,13 +42,14 @@ pub use format::{FieldVisitor, Storable};
 pub(crate) use id::{
     Claim, SCOPE_PREFIX, claim, escape_hash_tag, escape_text, is_misplaced, is_reserved_key,
     key_in, key_of, keys_begin, leading_scopes, refuse_misplaced, refuse_other_entity,
-    refuse_sibling, scope_namespace, unescaped_key,
+    refuse_sibling, request_segment, scope_namespace, unescaped_key,
 };
 pub use id::{KeyWriter, spelling};
 pub use json::Json;
 pub(crate) use message::{decode_message, encode_message};
 pub use reader::Reader;
 pub(crate) use reader::decode;
+pub(crate) use result::{decode_result, encode_result, has_result};
 pub use rules::{Abilities, Lacking, Rules};
 pub(crate) use scope::mapped_fields;
 pub use shape::{Shape, shape_of};

@@ -62,6 +62,15 @@ pub(crate) fn scope_namespace(parent: &Namespace, name: &str) -> Result<Namespac
     })
 }
 
+/// A request key as one segment of a key.
+pub(crate) fn request_segment(request_key: &str) -> Result<String> {
+    escaped::escape_text(request_key).filter(|it| !it.is_empty()).ok_or_else(|| {
+        let message =
+            format!("a request key cannot be empty, or over {MAX_KEY_LEN} bytes once escaped");
+        Error::new(ErrorKind::InvalidInput, message)
+    })
+}
+
 /// The key of the entity with `id`, in its partition.
 #[inline]
 pub(crate) fn key_in<T: Versioned>(namespace: &Namespace, id: &T::Id<'_>) -> Result<Key> {

@@ -1,0 +1,211 @@
+//! Where the result of a request is kept.
+//!
+//! Every repeat must find it by the request key alone, so each request has a *home* record. Where one
+//! commit can reach that, it holds the result. But on a Cluster the result must be in the slot of the
+//! transaction's own keys, which a repeat need not share. The home is then made a *pointer* to that
+//! *target*, before the commit.
+//!
+//! Two rules keep a request from committing in two slots:
+//!
+//! - A commit checks its target as it saw it before it wrote the pointer.
+//! - A pointer is moved only if it is unchanged since before a *fence* was written at its target.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::attempt::{Context, run_transaction};
+use crate::backend::{Action, Update, slot};
+use crate::engine::Guess;
+use crate::entity::codec::{self, Storable};
+use crate::model::{
+    Error, ErrorKind, HELPER_PREFIX, Key, Patch, Record, Result, RetryPolicy, Ttl, Version,
+};
+
+const POINTER_FIELD: &str = "at";
+/// Pointers and fences outlast a result by two deadlines and this, for a commit that is under way.
+const SPARE_LIFETIME: Duration = Duration::from_secs(60);
+/// How long a rival in another slot is left to commit before it is fenced off. It doubles each time,
+/// so that two do not keep stopping each other.
+const FIRST_PATIENCE: Duration = Duration::from_millis(10);
+
+pub(super) struct Request<'a> {
+    context: &'a Context,
+    /// The request key, escaped.
+    segment: String,
+    pub home: Key,
+    pub deadline: Instant,
+}
+
+/// What a home or a target holds.
+pub(super) enum Entry {
+    /// It is absent, or a fence: a version and no field.
+    Nothing,
+    Pointer(Key),
+    Result,
+}
+
+impl Entry {
+    pub fn of(key: &Key, record: &Record) -> Result<Self> {
+        match record.get(POINTER_FIELD).map(str::from_utf8) {
+            Some(Ok(target)) => Ok(Self::Pointer(target.into())),
+            _ if codec::has_result(record) => Ok(Self::Result),
+            _ if record.fields().len() == 0 => Ok(Self::Nothing),
+            _ => Err(not_a_request(key)),
+        }
+    }
+}
+
+impl<'a> Request<'a> {
+    pub fn new(context: &'a Context, segment: String) -> Self {
+        let home = context.namespace().key(&[HELPER_PREFIX, ":request:", &segment].concat());
+        Self { context, segment, home, deadline: Instant::now() + context.policy.deadline }
+    }
+
+    /// Where a commit on `place` keeps its result.
+    pub fn target(&self, place: Option<&Key>, is_pointed: bool) -> Key {
+        let (backend, place) = (&self.context.engine.backend, place.unwrap_or(&self.home));
+        let slot = backend.slot_of(place);
+        if slot == backend.slot_of(&self.home) && !is_pointed {
+            return self.home.clone();
+        }
+        let name = format!("{HELPER_PREFIX}:result:{{{}}}:{}", slot::tag_for(slot), self.segment);
+        self.context.namespace().key_beside(place, &name)
+    }
+
+    /// Whether this store knows of anything in the home.
+    pub fn seems_used(&self) -> bool {
+        self.known(&self.home).is_some_and(|record| !record.is_absent())
+    }
+
+    /// Whether this store knows of a result under `key`.
+    pub fn seems_answered(&self, key: &Key) -> bool {
+        self.known(key).is_some_and(|record| codec::has_result(&record))
+    }
+
+    fn known(&self, key: &Key) -> Option<Record> {
+        self.context.engine.with(|state| state.keys.merger.peek(key, self.context.replicas))
+    }
+
+    /// The action that puts `result` in the place of `found`.
+    pub fn keep_result(&self, found: &Record, result: Patch) -> Result<Action> {
+        let settings = &self.context.settings;
+        let update = rewrite(found, &result, Ttl::Set(settings.request_key_lifetime));
+        let limit = settings.max_entity_size;
+        if update.record.size() > limit {
+            let message = format!("the result is over the `max_entity_size` of {limit} bytes");
+            return Err(Error::at(&self.home, ErrorKind::InvalidInput, message));
+        }
+        Ok(Action::Update(update))
+    }
+
+    /// The committed result that is under `key`, or that it points at.
+    pub async fn result_at<R: Storable>(&self, mut key: Key) -> Result<Option<R>> {
+        // The first commit may not have reached the replicas. A write that does follows it there.
+        let confirm = |found: &Record| {
+            let is_due = self.context.replicas > 0 && codec::has_result(found);
+            is_due.then(|| rewrite(found, &Patch::default(), Ttl::Keep))
+        };
+        loop {
+            let found = self.update(&key, Guess::Nothing, confirm).await?;
+            key = match Entry::of(&key, &found)? {
+                Entry::Nothing => return Ok(None),
+                Entry::Pointer(target) if key == self.home && target != key => target,
+                Entry::Pointer(_) => return Err(not_a_request(&key)),
+                Entry::Result => {
+                    self.context.repeats.note();
+                    return codec::decode_result(&self.home, &found).map(Some);
+                }
+            };
+        }
+    }
+
+    /// Makes the home point at `target`, or gives the key of a result that is in the way. `own` is a
+    /// target that this call has given up.
+    pub async fn point_at(&self, target: &Key, own: Option<&Key>) -> Result<Option<Key>> {
+        let (mut fenced, mut patience) = (None, FIRST_PATIENCE);
+        let mut pointer = Patch::default();
+        pointer.set(POINTER_FIELD, target.as_str().as_bytes());
+        loop {
+            let is_free = |found: &Record| match Entry::of(&self.home, found) {
+                Ok(Entry::Nothing) => true,
+                Ok(Entry::Pointer(at)) => at == *target || Some(found.version()) == fenced,
+                Ok(Entry::Result) | Err(_) => false,
+            };
+            let found = self.prepare(&self.home, Guess::Absent, &pointer, is_free).await?;
+            let rival = match Entry::of(&self.home, &found)? {
+                _ if is_free(&found) => return Ok(None),
+                Entry::Pointer(rival) => rival,
+                Entry::Nothing | Entry::Result => return Ok(Some(self.home.clone())),
+            };
+            if Some(&rival) != own {
+                if codec::has_result(&self.update(&rival, Guess::Nothing, |_| None).await?) {
+                    return Ok(Some(rival));
+                }
+                sleep(patience.mul_f32(1.0 + fastrand::f32()).min(self.time_left()?)).await;
+                patience *= 2;
+            }
+            let is_open = |found: &Record| found.fields().len() == 0;
+            if !is_open(&self.prepare(&rival, Guess::Nothing, &Patch::default(), is_open).await?) {
+                return Ok(Some(rival));
+            }
+            fenced = Some(found.version());
+        }
+    }
+
+    /// Writes a pointer or a fence, if the record that it gives `is_fit` for one.
+    async fn prepare(
+        &self,
+        key: &Key,
+        guess: Guess,
+        patch: &Patch,
+        is_fit: impl Fn(&Record) -> bool + Sync,
+    ) -> Result<Record> {
+        let spare = 2 * self.context.policy.deadline + SPARE_LIFETIME;
+        let lifetime = self.context.settings.request_key_lifetime + spare;
+        let write =
+            |found: &Record| is_fit(found).then(|| rewrite(found, patch, Ttl::Set(lifetime)));
+        // Whatever became of it, nothing of the caller's has been written.
+        self.update(key, guess, write).await.map_err(|error| match error.may_have_written() {
+            true => {
+                let message = format!("the request key was not secured: {}", error.message());
+                Error::at(&self.home, ErrorKind::Unavailable, message)
+            }
+            false => error,
+        })
+    }
+
+    /// Commits what `decide` makes of a record, and gives the record that it saw.
+    async fn update(
+        &self,
+        key: &Key,
+        guess: Guess,
+        decide: impl Fn(&Record) -> Option<Update> + Sync,
+    ) -> Result<Record> {
+        let (mut context, decide) = (self.context.clone(), &decide);
+        let time = self.time_left().unwrap_or_default().max(context.policy.grace());
+        context.policy = RetryPolicy::default().deadline(time);
+        let transaction = run_transaction(&context, |read_set| async move {
+            let found = read_set.read_helper(key, guess).await?;
+            if let Some(update) = decide(&found) {
+                read_set.write_helper(key, Action::Update(update))?;
+            }
+            Ok(found)
+        });
+        transaction.await
+    }
+
+    pub fn time_left(&self) -> Result<Duration> {
+        let left = Some(self.deadline.duration_since(Instant::now())).filter(|it| !it.is_zero());
+        left.ok_or_else(|| Error::at(&self.home, ErrorKind::Timeout, "the deadline passed"))
+    }
+}
+
+fn rewrite(found: &Record, patch: &Patch, ttl: Ttl) -> Update {
+    let number = found.version().map_or(0, |version| version.number()).saturating_add(1);
+    Update { record: found.written(patch, Version::fresh(number)), replace: false, ttl }
+}
+
+fn not_a_request(key: &Key) -> Error {
+    Error::at(key, ErrorKind::Unreadable, "the key holds something other than a request's record")
+}
