@@ -15,6 +15,7 @@
 
 mod broken;
 mod history;
+mod indexes;
 mod migration;
 mod model;
 mod nemesis;

@@ -8,6 +8,7 @@ use cas_redis::RedisStore;
 use fastrand::Rng;
 use futures_util::future::join_all;
 
+use crate::indexes::Indexed;
 use crate::migration::{self, Migrations};
 use crate::nemesis::{Nemesis, RESPONSE_TIMEOUT, STORES, WATCH_STORE, partitioned};
 use crate::report::Report;
@@ -53,6 +54,7 @@ pub async fn run<N: Nemesis>() {
     let migrations = Migrations::start(&stores);
     let watchers = Watchers::start(&stores);
     let requests = [Requests::start(&stores, false), Requests::start(&twins, true)];
+    let indexed = Indexed::start(&stores, &mut rng);
     workload.recover().await;
     for (index, &fault) in faults.iter().enumerate() {
         nemesis.prepare(fault).await;
@@ -75,6 +77,7 @@ pub async fn run<N: Nemesis>() {
     let finished = workload.stop().await;
     let scopes = migrations.stop().await;
     let answered = join_all(requests.map(Requests::stop)).await;
+    let indexed = indexed.stop().await;
     // Closing waits for the commits of calls that were dropped.
     for store in stores.iter().chain(&twins) {
         store.close().await;
@@ -92,6 +95,7 @@ pub async fn run<N: Nemesis>() {
     for (answered, store) in answered.into_iter().zip([&auditor, &twin]) {
         answered.audit(store, read_outbox).await;
     }
+    indexed.conclude(&auditor).await;
     drop(nemesis);
     report.count_calls(&histories, &judge, stores.iter().map(StoreHandle::stats).sum());
     println!("{report}  scans: {scans:?}");

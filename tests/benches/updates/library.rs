@@ -21,7 +21,7 @@ pub(crate) trait Layout: for<'a> Versioned<Id<'a> = u64> {
 }
 
 macro_rules! layout {
-    ($name:ident, [$($attribute:ident)?], $($extra:ident)*) => {
+    ($name:ident, [$($attribute:meta)?], $($extra:ident)*) => {
         #[derive(Versioned, Clone)]
         #[versioned(prefix = "account" $(, $attribute)?)]
         pub(crate) struct $name {
@@ -48,6 +48,7 @@ macro_rules! layout {
 }
 
 layout!(Hash, [],);
+layout!(Indexed, [index(by_balance = balance)],);
 layout!(Json, [json],);
 layout!(Bincode, [bincode],);
 #[rustfmt::skip]

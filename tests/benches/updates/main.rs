@@ -29,7 +29,7 @@ use anyhow::{Context, Result};
 use tokio::runtime::Builder;
 
 use crate::contender::{Entry, Role};
-use crate::library::{Bincode, Hash, Json, Library, Wide};
+use crate::library::{Bincode, Hash, Indexed, Json, Library, Wide};
 use crate::measure::Trial;
 use crate::options::Options;
 use crate::peers::{IfEq, Lock, Lua, Plain, Recipe, Watch};
@@ -40,18 +40,20 @@ use crate::transactional::Transactional;
 use crate::workload::{Operation, Workload};
 
 fn contenders() -> Vec<Entry> {
+    let indexed = |trial: &Trial| trial.workload.indexed;
     // A request key is measured against the same transaction without one.
     let once = |trial: &Trial| trial.workload.also.contains(&"once");
-    let adds = move |trial: &Trial| trial.workload.operation.adds() && !once(trial);
+    let adds = move |trial: &Trial| trial.workload.operation.adds() && !once(trial) && !indexed(trial);
     let one_key =
         move |trial: &Trial| adds(trial) && trial.workload.operation != Operation::Transfer;
     let narrow = |trial: &Trial| trial.workload.fields == account::Account::FIELDS;
     let named = |name: &'static str| move |trial: &Trial| trial.workload.also.contains(&name);
     vec![
         Entry::new("cas", Role::Unranked, Library::<Hash>::connect)
-            .only_if(move |t| narrow(t) && !once(t)),
+            .only_if(move |t| narrow(t) && !once(t) && !indexed(t)),
         Entry::new("cas", Role::Unranked, Transactional::<true>::connect).only_if(once),
         Entry::new("transaction", Role::Peer, Transactional::<false>::connect).only_if(once),
+        Entry::new("cas", Role::Unranked, Library::<Indexed>::connect).only_if(indexed),
         Entry::new("cas", Role::Unranked, Library::<Wide>::connect).only_if(move |t| !narrow(t)),
         Entry::new("cas-dyn", Role::Unranked, Library::<Hash>::as_trait_object)
             .only_if(named("dyn")),
@@ -62,7 +64,8 @@ fn contenders() -> Vec<Entry> {
             .only_if(named("forms")),
         #[cfg(feature = "tls")]
         Entry::new("cas-tls", Role::Unranked, Library::<Hash>::over_tls).only_if(named("tls")),
-        Entry::new("recipe", Role::Peer, Recipe::connect).only_if(one_key),
+        Entry::new("recipe", Role::Peer, Recipe::connect)
+            .only_if(move |t| one_key(t) || indexed(t)),
         Entry::new("ifeq", Role::Peer, IfEq::connect)
             .only_if(move |trial| one_key(trial) && trial.site.has_ifeq),
         Entry::new("watch", Role::Peer, Watch::connect).only_if(adds),

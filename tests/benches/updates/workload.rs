@@ -14,6 +14,7 @@ const HOT: Workload = Workload {
     stores: 1,
     fields: 5,
     padding: 0,
+    indexed: false,
     multi_thread: false,
     route: Route::Direct,
     partitions: None,
@@ -51,6 +52,9 @@ pub(crate) const VARIATIONS: &[Workload] = &[
     Workload { name: "size-10k", padding: 10 << 10, ..SKEWED },
     Workload { name: "size-1m", padding: 1 << 20, keys: Uniform(100), tasks: 16, ..HOT },
     Workload { name: "fields-200", fields: 200, ..SKEWED },
+    Workload { name: "indexed", indexed: true, ..SKEWED },
+    Workload { name: "indexed-threads", indexed: true, multi_thread: true, ..SKEWED },
+    Workload { name: "indexed-lone", indexed: true, ..SINGLE },
     Workload { name: "cluster", route: Route::Cluster, ..SKEWED },
     Workload { name: "partitions", route: Route::Cluster, partitions: Some(12), ..SKEWED },
     Workload { name: "tls", also: &["tls"], ..SPREAD },
@@ -88,6 +92,8 @@ pub(crate) struct Workload {
     pub(crate) fields: usize,
     /// Bytes added to a field that no call changes.
     pub(crate) padding: usize,
+    /// Whether the balance is in an index.
+    pub(crate) indexed: bool,
     /// Off by default, because redis-rs packs more requests into each write on a current-thread
     /// runtime, which shows the peers at their best.
     pub(crate) multi_thread: bool,

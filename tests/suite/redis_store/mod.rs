@@ -25,6 +25,7 @@ mod format;
 mod full;
 mod gateways;
 mod health;
+mod indexes;
 mod interop;
 mod large;
 mod leases;

@@ -27,12 +27,17 @@ pub(super) fn balance(bytes: &[u8]) -> Result<i64> {
 
 /// Decodes the account, changes its balance and encodes it again.
 pub(super) fn add(bytes: &[u8], amount: i64) -> Result<Vec<u8>> {
+    Ok(add_and_tell(bytes, amount)?.0)
+}
+
+/// The same, and the new balance.
+pub(super) fn add_and_tell(bytes: &[u8], amount: i64) -> Result<(Vec<u8>, i64)> {
     let mut blob = decode(bytes)?;
     blob.account.balance += amount;
     // Room for the balance to grow, so that encoding allocates once.
     let mut changed = Vec::with_capacity(bytes.len() + 8);
-    bincode::serde::encode_into_std_write(blob, &mut changed, standard())?;
-    Ok(changed)
+    bincode::serde::encode_into_std_write(&blob, &mut changed, standard())?;
+    Ok((changed, blob.account.balance))
 }
 
 /// Stores a new account under a string key.

@@ -22,3 +22,11 @@ pub(crate) use self::watch::Watch;
 pub(crate) fn key(id: u64) -> String {
     format!("account:{id}")
 }
+
+/// A sorted set of [`entry`]s.
+const INDEX: &str = "accounts-by-balance";
+
+/// Sorts by a balance that is not negative, and then by the key.
+fn entry(balance: i64, key: &str) -> Vec<u8> {
+    [&balance.to_be_bytes(), key.as_bytes()].concat()
+}

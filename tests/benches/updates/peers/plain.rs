@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, ensure};
 use redis::{Cmd, Pipeline};
 
-use super::key;
 use super::link::{Link, cmd};
+use super::{INDEX, entry, key};
 use crate::account::Account;
 use crate::contender::Contender;
 use crate::measure::Trial;
@@ -56,6 +56,23 @@ impl Plain {
             return Ok(Vec::new());
         }
         self.link.pipeline::<Vec<Fields>>(&pipeline).await?.into_iter().map(decode).collect()
+    }
+
+    /// Adds `accounts` to the index.
+    pub(crate) async fn index(&self, accounts: &[Account]) -> Result<()> {
+        let entries: Vec<_> =
+            accounts.iter().map(|it| (0, entry(it.balance, &key(it.id)))).collect();
+        self.link.query(cmd("ZADD").arg(INDEX).arg(entries)).await
+    }
+
+    /// The first `limit` accounts by balance, of those that have at least `least`.
+    pub(crate) async fn page(&self, least: i64, limit: usize) -> Result<Vec<Account>> {
+        let from = [b"[", &entry(least, "")[..]].concat();
+        let range = (INDEX, from, "+", "BYLEX", "LIMIT", 0, limit);
+        let entries: Vec<Vec<u8>> = self.link.query(cmd("ZRANGE").arg(range)).await?;
+        let key =
+            |entry: &Vec<u8>| String::from_utf8_lossy(&entry[size_of::<i64>()..]).into_owned();
+        self.read_many(entries.iter().map(key)).await
     }
 
     pub(crate) async fn keys(&self, cursor: u64) -> Result<(u64, Vec<String>)> {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::link::{Link, cmd};
 use super::queue::Queues;
-use super::{blob, key};
+use super::{INDEX, blob, entry, key};
 use crate::account::Account;
 use crate::contender::Contender;
 use crate::measure::Trial;
@@ -20,7 +20,10 @@ pub(crate) struct Recipe {
 impl Recipe {
     pub(crate) async fn connect(trial: &Trial<'_>) -> Result<Self> {
         let link = Link::open(trial).await?;
-        let script = link.load(include_str!("recipe.lua")).await?;
+        let script = match trial.workload.indexed {
+            true => link.load(include_str!("indexed.lua")).await?,
+            false => link.load(include_str!("recipe.lua")).await?,
+        };
         Ok(Self { link, queues: Queues::new(trial.workload), script, workload: *trial.workload })
     }
 
@@ -30,6 +33,12 @@ impl Recipe {
 
     async fn attempt(&self, key: &str) -> Result<bool> {
         let (old, version) = self.read(key).await?;
+        if self.workload.indexed {
+            let (new, balance) = blob::add_and_tell(&old, 1)?;
+            let args = (&self.script, 2, key, INDEX, version, version + 1, new);
+            let entries = (entry(balance - 1, key), entry(balance, key));
+            return self.link.query(cmd("EVALSHA").arg(args).arg(entries)).await;
+        }
         let args = (&self.script, 1, key, version, version + 1, blob::add(&old, 1)?);
         self.link.query(cmd("EVALSHA").arg(args)).await
     }
@@ -37,6 +46,10 @@ impl Recipe {
 
 impl Contender for Recipe {
     async fn create(&self, account: Account) -> Result<()> {
+        if self.workload.indexed {
+            let entry = entry(account.balance, &key(account.id));
+            self.link.query::<()>(cmd("ZADD").arg((INDEX, 0, entry))).await?;
+        }
         let args = (key(account.id), "version", 0, "value", blob::new(account, &self.workload)?);
         self.link.query(cmd("HSET").arg(args)).await
     }

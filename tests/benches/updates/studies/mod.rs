@@ -14,8 +14,8 @@ use anyhow::Result;
 
 use crate::measure::Trial;
 
-pub(crate) const NAMES: [&str; 7] =
-    ["bulk", "crowds", "fairness", "footprint", "migration", "notice", "scaling"];
+pub(crate) const NAMES: &[&str] =
+    &["bulk", "crowds", "fairness", "footprint", "migration", "notice", "pages", "scaling"];
 
 /// Runs the study called `name`, and prints its table.
 pub(crate) async fn run(name: &str, trial: &Trial<'_>, rounds: usize) -> Result<()> {

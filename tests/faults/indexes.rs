@@ -1,0 +1,158 @@
+//! Indexed entities that every store writes in every way. At quiet moments, and at the end, their
+//! indexes must equal their records.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use cas_core::{
+    Error, ErrorKind, Expiry, Repository, Result, RetryPolicy, StoreHandle, Stored, Versioned,
+};
+use fastrand::Rng;
+use futures_util::TryStreamExt;
+use futures_util::future::join_all;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+const MEMBERS: u64 = 12;
+const EMAILS: u8 = 8;
+const SCORES: i64 = 4;
+const CALLS_PER_STORE: usize = 6;
+const DEADLINE: Duration = Duration::from_secs(1);
+/// Leaves the processor to the workload.
+const PAUSE: Duration = Duration::from_millis(30);
+
+/// Its hash tag is one of the workload's, whose slots move.
+#[derive(Versioned, Clone, Debug, PartialEq)]
+#[versioned(prefix = "{0}member")]
+struct Member {
+    id: u64,
+    #[versioned(unique)]
+    email: Option<u8>,
+    #[versioned(index)]
+    score: i64,
+}
+
+pub struct Indexed {
+    stop: CancellationToken,
+    task: JoinHandle<Tally>,
+}
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    written: usize,
+    duplicates: usize,
+    /// The quiet moments at which the indexes were compared.
+    audits: usize,
+}
+
+impl Indexed {
+    pub fn start(stores: &[StoreHandle], rng: &mut Rng) -> Self {
+        let policy = RetryPolicy::default().deadline(DEADLINE);
+        let stores = stores.iter().map(|store| store.with_retry_policy(policy)).collect();
+        let stop = CancellationToken::new();
+        Self { task: tokio::spawn(write_until(stop.clone(), stores, rng.fork())), stop }
+    }
+
+    pub async fn stop(self) -> Tally {
+        self.stop.cancel();
+        self.task.await.expect("the indexes equal the records")
+    }
+}
+
+impl Tally {
+    /// Compares once more, now that no fault is left.
+    pub async fn conclude(self, auditor: &StoreHandle) {
+        while !audit(auditor).await.expect("the indexes can be read") {}
+        println!("indexes: {self:?}");
+        assert!(self.written > 0 && self.duplicates > 0 && self.audits > 0, "{self:?}");
+    }
+}
+
+async fn write_until(stop: CancellationToken, stores: Vec<StoreHandle>, mut rng: Rng) -> Tally {
+    let mut tally = Tally::default();
+    for auditor in stores.iter().cycle().take_while(|_| !stop.is_cancelled()) {
+        let callers = stores.iter().cycle().take(CALLS_PER_STORE * stores.len());
+        let writes: Vec<_> = callers.map(|store| write(store, rng.fork())).collect();
+        for outcome in join_all(writes).await {
+            match outcome {
+                Ok(()) => tally.written += 1,
+                Err(error) if error.kind() == ErrorKind::Duplicate => tally.duplicates += 1,
+                Err(error) => excuse(&error),
+            }
+        }
+        match audit(auditor).await {
+            Ok(was_quiet) => tally.audits += usize::from(was_quiet),
+            Err(error) => excuse(&error),
+        }
+        sleep(PAUSE).await;
+    }
+    tally
+}
+
+fn excuse(error: &Error) {
+    use ErrorKind::*;
+    let kinds = [NotFound, Rejected, Unavailable, Timeout, OutcomeUnknown, NotReplicated];
+    assert!(kinds.contains(&error.kind()), "{error:?}");
+}
+
+async fn write(store: &StoreHandle, mut rng: Rng) -> Result<()> {
+    let (members, id, other) =
+        (store.repository::<Member>(), rng.u64(..MEMBERS), rng.u64(..MEMBERS));
+    let (email, score) = (rng.bool().then(|| rng.u8(..EMAILS)), rng.i64(0..SCORES));
+    let brief = Expiry::After(Duration::from_millis(rng.u64(1..100)));
+    match rng.u8(..8) {
+        0 | 1 => members.put(Member { id, email, score }).await.map(drop),
+        2 => members.modify(&id, |it| it.email = email).await.map(drop),
+        3 | 4 => members.modify(&id, |it| it.score = (it.score + 1) % SCORES).await.map(drop),
+        5 => members.delete(&id).await.map(drop),
+        6 => members.set_expiry(&id, brief).await.map(drop),
+        _ => {
+            let swap = store.transaction(async |tx| {
+                let ours = tx.modify(&id, |it: &mut Member| it.email.take()).await?;
+                let theirs =
+                    tx.modify(&other, |it: &mut Member| std::mem::replace(&mut it.email, ours));
+                let theirs = theirs.await?;
+                tx.modify(&id, |it: &mut Member| it.email = it.email.or(theirs)).await
+            });
+            swap.await
+        }
+    }
+}
+
+async fn records(store: &StoreHandle) -> Result<Vec<Stored<Member>>> {
+    let found = store.repository::<Member>().get_many(0..MEMBERS).await;
+    found.into_iter().filter_map(Result::transpose).collect()
+}
+
+/// Says whether the records stood still, so that they could be compared. Commits that were left in
+/// doubt may still arrive, and entities expire.
+async fn audit(store: &StoreHandle) -> Result<bool> {
+    let (members, before) = (store.repository::<Member>(), records(store).await?);
+    // Counts come first, since a stream mends the entries that it meets.
+    let mut counts = Vec::new();
+    for score in 0..SCORES {
+        counts.push(members.find(Member::INDEXES.score.eq(score)).count().await?);
+    }
+    for email in 0..EMAILS {
+        counts.push(members.find(Member::INDEXES.email.eq(email)).count().await?);
+    }
+    let mut streamed: Vec<_> = members.find(Member::INDEXES.score).stream().try_collect().await?;
+    if records(store).await? != before {
+        return Ok(false);
+    }
+    let count =
+        |has: &dyn Fn(&Member) -> bool| before.iter().filter(|it| has(&it.value)).count() as u64;
+    let by_score = (0..SCORES).map(|score| count(&|it| it.score == score));
+    let by_email = (0..EMAILS).map(|email| count(&|it| it.email == Some(email)));
+    assert_eq!(
+        counts,
+        Vec::from_iter(by_score.chain(by_email)),
+        "the counts are not those of {before:?}"
+    );
+    streamed.sort_by_key(|it| it.value.id);
+    assert_eq!(streamed, before);
+    let mut held = BTreeSet::new();
+    assert!(before.iter().flat_map(|it| it.value.email).all(|it| held.insert(it)), "{before:?}");
+    Ok(true)
+}

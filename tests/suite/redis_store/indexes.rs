@@ -1,0 +1,146 @@
+//! What indexes ask of a server: their keys, their ACL rules, and their cost.
+
+use std::time::Duration;
+
+use cas_core::{ErrorKind, Expiry, Repository, StoreHandle, Versioned};
+use cas_tests::Server;
+
+use super::acl::{assert_nothing_denied, documented};
+use super::rig::*;
+
+in_both_modes!(
+    the_keys_are_as_documented,
+    an_update_of_other_fields_runs_no_command_on_the_entries,
+    the_documented_rule_is_enough_with_or_without_time,
+    a_denied_command_or_a_key_of_another_type_leaves_no_half_commit,
+    a_user_who_may_only_read_gets_right_pages,
+    an_index_that_lost_its_owners_is_refused_until_it_is_built_again,
+);
+
+const HOUR: Expiry = Expiry::After(Duration::from_secs(3600));
+
+#[derive(Versioned, Clone, Debug)]
+struct User {
+    id: u64,
+    #[versioned(unique)]
+    name: String,
+    visits: u64,
+}
+
+fn user(id: u64, name: &str) -> User {
+    User { id, name: name.into(), visits: 0 }
+}
+
+async fn count(store: &StoreHandle) -> cas_core::Result<u64> {
+    store.repository().find(User::INDEXES.name).count().await
+}
+
+async fn the_keys_are_as_documented(mode: Mode) {
+    let server = Server::start().await;
+    let store = mode.connect(&server.url()).await;
+    store.scoped("a").unwrap().repository().with_expiry(HOUR).create(user(7, "Ada")).await.unwrap();
+
+    let status = hash(&server, "_cas:indexes:user:<id>").await;
+    assert_eq!((&*status["index:b85f76e7"], &*status["open"]), ("built", "1"), "{status:?}");
+    let entry = b"_scope:a:\0\xB8\x5F\x76\xE7Ada\0user:7\0\x06";
+    let entries: Vec<Vec<u8>> =
+        server.query(&["ZRANGE", "_cas:entries:user:<id>", "0", "-1"]).await;
+    assert_eq!(entries, [&entry[..], b"\xFF"]);
+    let noted: Vec<u8> = server.query(&["HGET", "_cas:owners:user:<id>", "_scope:a:user:7"]).await;
+    assert_eq!(noted, [&[0, entry.len() as u8], &entry[..]].concat());
+    let expires: u64 =
+        server.query(&["ZSCORE", "_cas:expiries:user:<id>", "_scope:a:user:7"]).await;
+    let (now, _): (u64, u64) = server.query(&["TIME"]).await;
+    assert!((3500..=3600).contains(&(expires / 1000 - now)));
+}
+
+async fn an_update_of_other_fields_runs_no_command_on_the_entries(mode: Mode) {
+    let server = Server::start().await;
+    let users = mode.connect(&server.url()).await.repository();
+    users.create(user(7, "Ada")).await.unwrap();
+    server.run(&["CONFIG", "RESETSTAT"]).await;
+    users.modify(&7, |user| user.visits += 1).await.unwrap();
+    users.increment(&7, User::FIELDS.visits.plus(1)).await.unwrap();
+    let commands: String = server.query(&["INFO", "commandstats"]).await;
+    assert!(commands.contains("cmdstat_hset"), "{commands}");
+    assert!(!commands.contains("cmdstat_z") && !commands.contains("cmdstat_hget:"), "{commands}");
+}
+
+async fn the_documented_rule_is_enough_with_or_without_time(mode: Mode) {
+    let server = Server::start().await;
+    let commits = if mode == Mode::Script { "Script commits" } else { "`WATCH` commits" };
+    let rule = documented(&["Every store", commits, "`scan`, `migrate`", "Indexes"]);
+    for (scope, rule) in [("a", rule.clone()), ("b", format!("{rule} -time +multi +exec"))] {
+        let url = add_user(&server, scope, &rule).await;
+        let store =
+            mode.builder(&url).settings(patient().namespace("shop")).connect().await.unwrap();
+        let store = store.scoped(scope).unwrap();
+        let users = store.repository();
+        users.with_expiry(HOUR).create(user(1, "Ada")).await.unwrap();
+        fails(users.create(user(2, "Ada")).await, ErrorKind::Duplicate, &["`name`"]);
+        users
+            .with_expiry(Expiry::After(Duration::from_millis(1)))
+            .create(user(2, "Bo"))
+            .await
+            .unwrap();
+        while users.get(&2).await.unwrap().is_some() {}
+        assert_eq!(count(&store).await.unwrap(), 1);
+        assert_eq!(users.migrate().await.unwrap().failed, 0);
+        if scope == "a" {
+            assert_nothing_denied(&server).await;
+        }
+    }
+    for command in documented(&["Indexes"]).split(' ').filter_map(|word| word.strip_prefix('+')) {
+        let calls = server.info::<String>(&format!("cmdstat_{command}")).await;
+        assert!(calls.is_some(), "{command} is allowed, but never used");
+    }
+}
+
+async fn a_denied_command_or_a_key_of_another_type_leaves_no_half_commit(mode: Mode) {
+    let server = Server::start().await;
+    let admin = mode.connect(&server.url()).await;
+    admin.repository().create(user(1, "Ada")).await.unwrap();
+    let before = hash(&server, "user:1").await;
+    for command in ["zadd", "zrem", "zrange", "hget"] {
+        let store =
+            mode.connect(&add_user(&server, "app", &format!("~* +@all -{command}")).await).await;
+        fails(store.repository().put(user(1, "Bo")).await, ErrorKind::Rejected, &[]);
+        assert_eq!(hash(&server, "user:1").await, before, "without {command}");
+    }
+    for kind in ["expiries", "owners", "entries"] {
+        let key = format!("_cas:{kind}:user:<id>");
+        server.run(&["COPY", &key, "saved", "REPLACE"]).await;
+        server.run(&["SET", &key, "text"]).await;
+        assert!(
+            !admin.repository::<User>().delete(&1).await.unwrap_err().may_have_written(),
+            "{kind}"
+        );
+        assert_eq!(hash(&server, "user:1").await, before, "{kind}");
+        server.run(&["DEL", &key]).await;
+        server.run(&["COPY", "saved", &key]).await;
+    }
+}
+
+async fn a_user_who_may_only_read_gets_right_pages(mode: Mode) {
+    let server = Server::start().await;
+    let users = mode.connect(&server.url()).await.repository();
+    users.put_many([user(1, "Ada"), user(2, "Bo")]).await;
+    server.run(&["DEL", "user:1"]).await;
+    let reader = mode.connect(&add_user(&server, "reader", "~* +@read +ping").await).await;
+    let first = reader.repository().find(User::INDEXES.name).first().await.unwrap();
+    assert_eq!(first.unwrap().value.id, 2);
+}
+
+async fn an_index_that_lost_its_owners_is_refused_until_it_is_built_again(mode: Mode) {
+    let server = Server::start().await;
+    let store = mode.connect(&server.url()).await;
+    let users = store.repository();
+    users.put_many([user(1, "Ada"), user(2, "Bo")]).await;
+    server.run(&["DEL", "_cas:owners:user:<id>"]).await;
+    users.delete(&1).await.unwrap();
+    fails(users.put(user(2, "Cy")).await, ErrorKind::Configuration, &["`migrate`"]);
+    fails(count(&store).await, ErrorKind::Configuration, &["`migrate`"]);
+    server.run(&["HSET", "user:2", "name", "Di"]).await;
+    users.migrate().await.unwrap();
+    assert_eq!(count(&store).await.unwrap(), 1);
+}
