@@ -30,7 +30,8 @@ impl Options {
         Ok(Self {
             workloads: select_workloads(&patterns)?,
             studies: studies::NAMES
-                .into_iter()
+                .iter()
+                .copied()
                 .filter(|name| patterns.iter().any(|it| matches(it, name)))
                 .collect(),
             contenders,
@@ -46,7 +47,8 @@ fn select_workloads(patterns: &[String]) -> Result<Vec<Workload>> {
     }
     let all = [workload::MAIN, workload::VARIATIONS].concat();
 
-    let names: Vec<_> = all.iter().map(|workload| workload.name).chain(studies::NAMES).collect();
+    let names: Vec<_> =
+        all.iter().map(|workload| workload.name).chain(studies::NAMES.iter().copied()).collect();
     for pattern in patterns {
         let known = names.iter().any(|name| matches(pattern, name));
         ensure!(known, "`{pattern}` matches no contender and none of: {}", names.join(", "));

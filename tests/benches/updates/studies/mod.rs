@@ -6,6 +6,7 @@ mod fairness;
 mod footprint;
 mod migration;
 mod notice;
+mod pages;
 mod scaling;
 
 use std::time::Duration;
@@ -26,6 +27,7 @@ pub(crate) async fn run(name: &str, trial: &Trial<'_>, rounds: usize) -> Result<
         "fairness" => fairness::measure(trial).await?,
         "migration" => migration::compare(trial, rounds).await?,
         "notice" => notice::measure(trial, rounds).await?,
+        "pages" => pages::compare(trial, rounds).await?,
         "scaling" => scaling::measure(trial, rounds).await?,
         _ => footprint::measure(trial).await?,
     };
