@@ -5,7 +5,6 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Call;
-use super::index::Indexes;
 use super::retry::{self, History, Next, Pause, Standing};
 use crate::engine::Setback;
 use crate::model::{ErrorKind, Result};
@@ -20,7 +19,7 @@ impl Call<'_> {
             Setback::Failed(error) | Setback::FailedTogether(error) => Some(error),
             Setback::Overtaken | Setback::Lost { .. } => None,
             Setback::Objected(objected) => {
-                Indexes::of_writer(self.context, objected.family).answer(objected).await?;
+                self.answer(objected).await?;
                 None
             }
         };

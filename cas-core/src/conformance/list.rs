@@ -46,6 +46,7 @@ macro_rules! __conformance_cases {
         }
         building {
             a_new_type_needs_no_step_however_many_stores_start_at_once
+            a_new_type_whose_first_entity_has_no_entry_needs_no_step
             an_added_index_is_refused_until_it_is_built_beside_traffic
             migrate_reports_duplicates_and_indexes_them_all
             any_write_by_a_program_without_the_index_is_noticed

@@ -43,7 +43,8 @@ fn contenders() -> Vec<Entry> {
     let indexed = |trial: &Trial| trial.workload.indexed;
     // A request key is measured against the same transaction without one.
     let once = |trial: &Trial| trial.workload.also.contains(&"once");
-    let adds = move |trial: &Trial| trial.workload.operation.adds() && !once(trial) && !indexed(trial);
+    let adds =
+        move |trial: &Trial| trial.workload.operation.adds() && !once(trial) && !indexed(trial);
     let one_key =
         move |trial: &Trial| adds(trial) && trial.workload.operation != Operation::Transfer;
     let narrow = |trial: &Trial| trial.workload.fields == account::Account::FIELDS;

@@ -1,19 +1,35 @@
 //! What becomes of a write that indexes have objected to.
 
 use std::slice;
+use std::time::Duration;
 
 use foldhash::HashMap;
+use tokio::time::{Instant, timeout_at};
 
 use super::{Indexes, Suspect};
+use crate::attempt::Call;
 use crate::backend::index::{
     Entries, Family, IndexEntry, IndexKeys, Lookup, Objection, Sought, Span,
 };
 use crate::engine::{Edit, Objected};
 use crate::model::{Error, ErrorKind, Key, Result};
 
-impl Indexes {
+/// The resolution of timers.
+const TICK: Duration = Duration::from_millis(1);
+
+impl Call<'_> {
     /// Removes the cause so that the write can be tried again, or gives the error that ends it.
     pub(in crate::attempt) async fn answer(&self, objected: &Objected) -> Result<()> {
+        let (mut indexes, deadline) =
+            (Indexes::of_writer(self.context, objected.family), self.ticket.deadline);
+        // Its first wait then ends just before the call does, with an error that names the cause.
+        indexes.context.policy.deadline = deadline.saturating_duration_since(Instant::now() + TICK);
+        timeout_at(deadline, indexes.answer(objected)).await.map_err(|_| self.timed_out())?
+    }
+}
+
+impl Indexes {
+    async fn answer(&self, objected: &Objected) -> Result<()> {
         let Objected { key, objection, .. } = objected;
         let root = self.context.namespace().root_of(key);
         match objection {

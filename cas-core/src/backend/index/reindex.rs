@@ -1,7 +1,7 @@
 //! What a step does to indexes, and the rules for it. `indexes.lua` has the same rules.
 
 use super::{Entries, Family, IndexEntry, IndexKeys, IndexSpec, Status};
-use crate::backend::Commit;
+use crate::backend::{Action, Commit, Step};
 use crate::model::Key;
 
 /// What a write means for the indexes of its entity's family.
@@ -102,11 +102,6 @@ impl Indexing {
         status.index_fields().filter(move |field| !is_kept(field))
     }
 
-    /// Whether the step must wait for [`Status::OPEN_FIELD`].
-    pub fn needs_open(&self) -> bool {
-        self.keeps != Keeps::All && self.reindex.as_ref().is_some_and(|it| !it.entries.is_empty())
-    }
-
     /// Makes `earlier` what has the effect of itself followed by `later`.
     #[inline]
     pub(crate) fn then(earlier: &mut Option<Self>, later: Option<Self>) {
@@ -145,6 +140,16 @@ impl Reindex {
     }
 }
 
+impl Step {
+    /// Whether it must wait for [`Status::OPEN_FIELD`]. An entity without entries does too.
+    pub fn needs_open_indexes(&self) -> bool {
+        let reindexes = |it: &Indexing| {
+            it.reindex.is_some() && it.keeps != Keeps::All && !it.family.indexes.is_empty()
+        };
+        self.indexing.as_ref().is_some_and(reindexes) && !matches!(self.action, Action::Delete)
+    }
+}
+
 impl Commit {
     /// So many rivals of a claim include one from outside this commit, if there is any.
     pub fn rivals_needed(&self) -> usize {
@@ -166,7 +171,7 @@ impl Commit {
         reindexed().find_map(|(place, step, reindex, Findings { status, rivals, .. })| {
             let is_unbuilt =
                 |claim: &IndexEntry<'_>| !claim.index().is_some_and(|id| status.has_built(id));
-            let objection = if step.indexing.as_ref()?.needs_open() && !status.is_open() {
+            let objection = if step.needs_open_indexes() && !status.is_open() {
                 Objection::NotOpen
             } else if let Some(claim) = reindex.claims.iter().find(is_unbuilt) {
                 Objection::NotBuilt(Entries::from_iter([claim]))

@@ -42,6 +42,20 @@ pub async fn a_new_type_needs_no_step_however_many_stores_start_at_once(
     Ok(())
 }
 
+pub async fn a_new_type_whose_first_entity_has_no_entry_needs_no_step(scene: &Scene) -> Result<()> {
+    #[derive(Versioned, Clone)]
+    #[versioned(prefix = "{shop}user")]
+    struct User {
+        id: u64,
+        #[versioned(unique)]
+        email: Option<String>,
+    }
+
+    let users = scene.ours.repository();
+    users.create(User { id: 1, email: None }).await?;
+    users.modify(&1, |user| user.email = Some("ada".into())).await.map(drop)
+}
+
 pub async fn an_added_index_is_refused_until_it_is_built_beside_traffic(
     scene: &Scene,
 ) -> Result<()> {

@@ -83,7 +83,7 @@ impl<'a> Sites<'a> {
         packer.array(6 + reindex.claims.iter().count());
         packer.integer(site.expect("the sites are those of the steps") as u64);
         packer.integer(root.len() as u64 + 1).text(reindex.entries.as_bytes());
-        packer.boolean(indexing.needs_open()).boolean(reindex.retimes).text(stale);
+        packer.boolean(step.needs_open_indexes()).boolean(reindex.retimes).text(stale);
         for claim in reindex.claims.iter() {
             let (field, [from, to]) = (claim.index().map(Status::field), bounds(&claim.rivals()));
             packer.array(4).text(claim.0).text(field.unwrap_or_default()).text(from).text(to);
