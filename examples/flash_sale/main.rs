@@ -1,19 +1,19 @@
 //! Thousands of buyers, on several independent stores, compete for the stock of one product.
 //!
-//! A purchase takes a unit and publishes an order in one commit. A worker, in `orders.rs`, stores
-//! the orders at its own pace. Nothing is oversold, and every unit sold has exactly one order.
+//! A purchase takes a unit and publishes a message in one commit. The workers in `orders.rs` store the
+//! orders at their own pace, and put the units of unpaid ones back. Nothing is oversold or lost.
 
 mod orders;
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cas_core::{Change, Repo, Repository, Stats, StoreHandle, Versioned};
 use cas_examples::Demo;
+use futures_util::TryStreamExt;
 use tokio::task::JoinSet;
 
-use self::orders::{ORDERS, Order};
+use self::orders::{Order, OrderId, PURCHASES, State};
 
 const STORES: usize = 4;
 const PRODUCT: &str = "sneakers";
@@ -41,10 +41,10 @@ impl From<cas_core::Error> for NoSale {
 }
 
 /// Takes one unit and publishes `order`, both or neither.
-async fn buy(stock: &Repo<Stock>, order: Order) -> Result<(), NoSale> {
+async fn buy(stock: &Repo<Stock>, order: OrderId) -> Result<(), NoSale> {
     let take_one = |old: Option<Stock>| {
         let old = old.filter(|stock| stock.left > 0).ok_or(NoSale::SoldOut)?;
-        Ok(Change::write(Stock { left: old.left - 1, ..old }).publish(&ORDERS, &order))
+        Ok(Change::write(Stock { left: old.left - 1, ..old }).publish(&PURCHASES, &order))
     };
     stock.try_apply(PRODUCT, take_one).await.map(drop)
 }
@@ -53,7 +53,7 @@ async fn buy(stock: &Repo<Stock>, order: Order) -> Result<(), NoSale> {
 async fn shop(stock: Repo<Stock>, buyer: u32) -> cas_core::Result<i64> {
     let mut bought = 0;
     for number in 0..TRIES {
-        match buy(&stock, Order { buyer, number }).await {
+        match buy(&stock, (buyer, number)).await {
             Ok(()) => bought += 1,
             Err(NoSale::SoldOut) => {}
             Err(NoSale::Failed(error)) => return Err(error),
@@ -94,26 +94,34 @@ pub(crate) async fn run(demo: &Demo, buyers: u32, units: i64) -> Result<()> {
     let tries = i64::from(buyers * TRIES);
     println!("{buyers} buyers on {STORES} stores want {tries} units. There are {units}.\n");
 
-    let over = AtomicBool::new(false);
     let sale = async {
         let started = Instant::now();
         let sold = sell(&stores, &stock, buyers).await?;
-        over.store(true, Ordering::Release);
-        Ok((sold, started.elapsed()))
+        let elapsed = started.elapsed();
+        orders::settled(&office).await?;
+        anyhow::Ok((sold, elapsed))
     };
-    let ((sold, elapsed), orders) = tokio::try_join!(sale, orders::work(demo, &office, &over))?;
+    let (sold, elapsed) = tokio::select! {
+        sale = sale => sale?,
+        stopped = orders::work(&office) => bail!("the workers stopped: {stopped:?}"),
+    };
 
-    let left = units_left(&stock).await?;
+    let orders: Vec<_> = office.repository::<Order>().scan().try_collect().await?;
+    let count = |state| orders.iter().filter(|order| order.value.state == state).count() as i64;
+    let (paid, lapsed, left) =
+        (count(State::Paid), count(State::Lapsed), units_left(&stock).await?);
     let stats: Stats = stores.iter().map(StoreHandle::stats).sum();
     println!("\nsold        {sold}");
     println!("refused     {}", tries - sold);
-    println!("oversold    {} (the store has {left} left)", sold - units + left.max(0));
-    println!("orders      {orders}");
+    println!("paid        {paid}");
+    println!("lapsed      {lapsed}");
+    println!("left        {left}");
     println!("updates/s   {:.0}", stats.updates as f64 / elapsed.as_secs_f64());
     println!("commits     {}", stats.commits);
     println!("retry rate  {:.2}", stats.retry_rate());
-    ensure!((sold, left) == (units, 0), "every unit should have been sold exactly once");
-    ensure!(orders == sold, "every unit sold should have exactly one order");
+    ensure!(sold >= units && lapsed > 0, "the sale should have sold out, and some orders lapsed");
+    ensure!(paid + lapsed == sold, "every purchase should have one order, paid or lapsed");
+    ensure!(left >= 0 && paid + left == units, "every unit should be paid for or in stock");
     Ok(())
 }
 

@@ -1,86 +1,105 @@
-//! The worker that turns the outbox's messages into stored orders.
+//! The workers that store each order, and give its unit back unless it is paid in time.
+//!
+//! Each job is a transaction that acknowledges its message. So it has its effect once, even if its
+//! worker dies and the message goes to another.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use cas_core::{ErrorKind, Outbox, Repo, Repository, StoreHandle, Versioned};
-use cas_examples::{Backend, Demo};
-use redis::AsyncTypedCommands;
-use redis::aio::MultiplexedConnection;
-use redis::streams::StreamReadOptions;
+use cas_core::{
+    Delivery, ErrorKind, Outbox, Repository, Result, StoreHandle, Transaction, Versioned,
+};
+use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-pub static ORDERS: Outbox<Order> = Outbox::new("new-orders");
+use super::{PRODUCT, Stock};
 
-const GROUP: &str = "order-workers";
+/// A buyer, and which of their tries this was.
+pub type OrderId = (u32, u32);
 
-#[derive(Versioned, Clone, Serialize, Deserialize)]
+pub static PURCHASES: Outbox<OrderId> = Outbox::new("purchases");
+static DEADLINES: Outbox<OrderId> = Outbox::new("payment-deadlines");
+
+const GROUP: &str = "office";
+const TIME_TO_PAY: Duration = Duration::from_millis(500);
+const JOBS_AT_ONCE: usize = 256;
+
+#[derive(Versioned, Clone)]
 pub struct Order {
     #[versioned(id)]
-    pub buyer: u32,
+    buyer: u32,
     #[versioned(id)]
-    pub number: u32,
+    number: u32,
+    pub state: State,
 }
 
-/// Stores orders until the sale is `over` and none is waiting, and gives their number.
-pub async fn work(demo: &Demo, store: &StoreHandle, over: &AtomicBool) -> Result<i64> {
-    let (orders, stream) = (store.repository::<Order>(), store.outbox_key(&ORDERS));
-    if let Backend::Redis { connection, .. } = &demo.backend {
-        connection.clone().xgroup_create_mkstream(stream.as_str(), GROUP, 0).await?;
-    }
-    let mut total = 0;
-    loop {
-        // Read first: an empty batch is the last only if the sale had ended before it.
-        let was_over = over.load(Ordering::Acquire);
-        let stored = match &demo.backend {
-            Backend::Memory(memory) => save(&orders, memory.take_messages(&ORDERS)?).await?,
-            Backend::Redis { connection, .. } => {
-                consume(&orders, connection.clone(), stream.as_str()).await?
-            }
-        };
-        match stored {
-            0 if was_over => return Ok(total),
-            0 => tokio::time::sleep(Duration::from_millis(10)).await,
-            _ => total += stored,
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    Unpaid,
+    Paid,
+    Lapsed,
+}
+
+/// Works until the store is closed.
+pub async fn work(store: &StoreHandle) -> Result<()> {
+    let purchases = store.consumer(&PURCHASES, GROUP).into_stream();
+    let taking = purchases.try_for_each_concurrent(JOBS_AT_ONCE, async |purchase| {
+        handled(store.transaction(|tx| take_order(tx, &purchase)).await)?;
+        pay(store, purchase.message).await
+    });
+    let deadlines = store.consumer(&DEADLINES, GROUP).into_stream();
+    let lapsing = deadlines.try_for_each_concurrent(JOBS_AT_ONCE, async |deadline| {
+        handled(store.transaction(|tx| lapse_unless_paid(tx, &deadline)).await)
+    });
+    tokio::try_join!(taking, lapsing).map(drop)
+}
+
+/// Returns once every purchase so far is an order that is paid or has lapsed.
+pub async fn settled(store: &StoreHandle) -> Result<()> {
+    for outbox in [&PURCHASES, &DEADLINES] {
+        let office = store.consumer(outbox, GROUP);
+        while office.backlog().await.map(|backlog| backlog.messages + backlog.delayed)? > 0 {
+            tokio::time::sleep(TIME_TO_PAY / 10).await;
         }
     }
+    Ok(())
 }
 
-/// Handles one batch as a member of the consumer group.
-///
-/// Messages are acknowledged only once their orders are stored. Those of a worker that dies stay
-/// pending, for another to take over with `XAUTOCLAIM`.
-async fn consume(
-    orders: &Repo<Order>,
-    mut redis: MultiplexedConnection,
-    stream: &str,
-) -> Result<i64> {
-    let options = StreamReadOptions::default().group(GROUP, "worker-1").count(1000);
-    let reply = redis.xread_options(&[stream], &[">"], &options).await?.unwrap_or_default();
-    let (mut ids, mut batch) = (Vec::new(), Vec::new());
-    for entry in reply.keys.into_iter().flat_map(|stream| stream.ids) {
-        let message: Vec<u8> = entry.get(Outbox::<Order>::FIELD).context("not a message")?;
-        batch.push(ORDERS.decode(&message)?);
-        ids.push(entry.id);
-    }
-    if ids.is_empty() {
-        return Ok(0);
-    }
-    let stored = save(orders, batch).await?;
-    redis.xack(stream, GROUP, &ids).await?;
-    Ok(stored)
+async fn take_order(tx: Transaction, purchase: &Delivery<OrderId>) -> Result<()> {
+    let (buyer, number) = purchase.message;
+    tx.put(Order { buyer, number, state: State::Unpaid }).await?;
+    tx.publish_after(TIME_TO_PAY, &DEADLINES, &purchase.message)?;
+    tx.ack(purchase)
 }
 
-/// Stores `batch`, and gives its size.
-async fn save(orders: &Repo<Order>, batch: Vec<Order>) -> Result<i64> {
-    let mut handled = 0;
-    for created in orders.create_many(batch).await {
-        match created {
-            // A message that is taken over may have been handled already.
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
-            _ => handled += 1,
-        }
+async fn lapse_unless_paid(tx: Transaction, deadline: &Delivery<OrderId>) -> Result<()> {
+    let lapse = |order: &mut Order| settle(order, State::Lapsed);
+    if tx.modify(&deadline.message, lapse).await? {
+        tx.modify(PRODUCT, |stock: &mut Stock| stock.left += 1).await?;
     }
-    Ok(handled)
+    tx.ack(deadline)
+}
+
+/// Stands for the buyers, of whom one in ten never pays.
+async fn pay(store: &StoreHandle, id @ (buyer, _): OrderId) -> Result<()> {
+    if buyer % 10 != 0 {
+        store.repository::<Order>().modify(&id, |order| _ = settle(order, State::Paid)).await?;
+    }
+    Ok(())
+}
+
+/// Gives an unpaid order its last state, and says whether it was unpaid.
+fn settle(order: &mut Order, state: State) -> bool {
+    let is_unpaid = order.state == State::Unpaid;
+    if is_unpaid {
+        order.state = state;
+    }
+    is_unpaid
+}
+
+/// A message that another delivery has dealt with is no failure.
+fn handled(job: Result<()>) -> Result<()> {
+    match job {
+        Err(error) if error.kind() == ErrorKind::AlreadyAcknowledged => Ok(()),
+        job => job,
+    }
 }

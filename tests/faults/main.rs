@@ -2,8 +2,8 @@
 //!
 //! A `workload` calls independent stores at random and records a `history`, while a `nemesis` breaks
 //! their servers and networks. The `verdict` holds that history to a sequential `model`. A `scanner`
-//! must meanwhile find every entity, `watchers` must keep up, and repeated `requests` must each be
-//! applied once.
+//! must meanwhile find every entity, `watchers` must keep up, repeated `requests` must each be applied
+//! once, and so must the jobs of `workers` that keep being killed.
 //!
 //! | Variable | Sets, for each topology |
 //! |---|---|
@@ -25,6 +25,7 @@ mod run;
 mod scanner;
 mod verdict;
 mod watchers;
+mod workers;
 mod workload;
 
 use crate::nemesis::{Group, Shards, Standalone};

@@ -4,7 +4,7 @@ use std::env;
 use std::str::FromStr;
 
 use cas_core::{ErrorKind, Key, Settings, StoreHandle};
-use cas_redis::RedisStore;
+use cas_redis::{Builder, RedisStore};
 use fastrand::Rng;
 use futures_util::future::join_all;
 
@@ -16,6 +16,7 @@ use crate::requests::Requests;
 use crate::scanner::Scanner;
 use crate::verdict::Judge;
 use crate::watchers::Watchers;
+use crate::workers::{self, Workers};
 use crate::workload::{RedisOutsider, Workload};
 
 /// The store that remembers no recent records.
@@ -55,6 +56,8 @@ pub async fn run<N: Nemesis>() {
     let watchers = Watchers::start(&stores);
     let requests = [Requests::start(&stores, false), Requests::start(&twins, true)];
     let indexed = Indexed::start(&stores, &mut rng);
+    let builders = [0, WATCH_STORE].map(|index| builder(&nemesis, index, partitioned()));
+    let workers = Workers::start(&twins, builders.into(), &mut rng);
     workload.recover().await;
     for (index, &fault) in faults.iter().enumerate() {
         nemesis.prepare(fault).await;
@@ -78,6 +81,7 @@ pub async fn run<N: Nemesis>() {
     let scopes = migrations.stop().await;
     let answered = join_all(requests.map(Requests::stop)).await;
     let indexed = indexed.stop().await;
+    let jobs = workers.stop().await;
     // Closing waits for the commits of calls that were dropped.
     for store in stores.iter().chain(&twins) {
         store.close().await;
@@ -96,6 +100,7 @@ pub async fn run<N: Nemesis>() {
         answered.audit(store, read_outbox).await;
     }
     indexed.conclude(&auditor).await;
+    workers::audit(&twin, &jobs).await;
     drop(nemesis);
     report.count_calls(&histories, &judge, stores.iter().map(StoreHandle::stats).sum());
     println!("{report}  scans: {scans:?}");
@@ -116,11 +121,7 @@ fn schedule<F: Copy>(faults: &[(F, usize)], count: usize, rng: &mut Rng) -> Vec<
     schedule
 }
 
-async fn connect<N: Nemesis>(nemesis: &N, index: usize) -> RedisStore {
-    connect_with(nemesis, index, Settings::default()).await
-}
-
-async fn connect_with<N: Nemesis>(nemesis: &N, index: usize, settings: Settings) -> RedisStore {
+fn builder<N: Nemesis>(nemesis: &N, index: usize, settings: Settings) -> Builder {
     let mut settings = settings.replicas(N::REPLICAS);
     if index == FORGETFUL_STORE {
         settings = settings.recent_records(0);
@@ -132,10 +133,18 @@ async fn connect_with<N: Nemesis>(nemesis: &N, index: usize, settings: Settings)
     if index == WATCH_STORE {
         builder = builder.commit_with_watch();
     }
+    builder
+}
+
+async fn connect<N: Nemesis>(nemesis: &N, index: usize) -> RedisStore {
+    connect_with(nemesis, index, Settings::default()).await
+}
+
+async fn connect_with<N: Nemesis>(nemesis: &N, index: usize, settings: Settings) -> RedisStore {
     // On a loaded machine the short timeout can fail a first connection.
     let mut tries = 1..CONNECTION_TRIES;
     loop {
-        match builder.clone().connect().await {
+        match builder(nemesis, index, settings.clone()).connect().await {
             Err(error) if error.kind() == ErrorKind::Unavailable && tries.next().is_some() => {}
             connected => return connected.expect("the store connects"),
         }

@@ -40,7 +40,7 @@ async fn run_everywhere(example: impl AsyncFn(&Demo) -> Result<()>) -> Result<()
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_flash_sale_sells_each_unit_once_and_stores_its_order() -> Result<()> {
+async fn the_flash_sale_stores_each_order_and_gets_unpaid_units_back() -> Result<()> {
     run_everywhere(async |demo| flash_sale::run(demo, 1_000, 5_000).await).await
 }
 

@@ -60,7 +60,11 @@ impl Place {
 impl Origin {
     fn check_beside(&self, context: &Context, key: &Key) -> Result<()> {
         let is_beside = match self.followed_commit {
-            true => context.namespace().share_partition(key, &self.stream),
+            true => {
+                let slot_of = |key| context.engine.backend.slot_of(key);
+                context.namespace().share_partition(key, &self.stream)
+                    && slot_of(key) == slot_of(&self.stream)
+            }
             false => context.check_same_slot(key, &self.stream).is_ok(),
         };
         if is_beside {

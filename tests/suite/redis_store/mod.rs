@@ -20,6 +20,7 @@ mod acl;
 mod adoption;
 mod cluster;
 mod connecting;
+mod consumers;
 mod credentials;
 mod format;
 mod full;

@@ -4,12 +4,12 @@ use std::mem;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
 use tokio::sync::SetOnce;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::group::{Group, Source, passes};
 use crate::backend::outage_pause;
-use crate::engine::Background;
 use crate::model::{EntryId, Error, ErrorKind, Result};
 
 /// The most ids in one request.
@@ -26,87 +26,82 @@ struct Queue {
     ids: Vec<EntryId>,
     /// Present if somebody waits for `ids`, or just for those before them.
     outcome: Option<Outcome>,
-    has_sender: bool,
-}
-
-/// The task that empties a queue. If its runtime ends, the next acknowledgement starts another.
-struct Sender {
-    group: Arc<Group>,
-    source: usize,
-    is_done: bool,
-    /// Has the store wait for it before it closes.
-    _background: Background,
+    /// Where a task is emptying the queue. A caller on another runtime does not rely on that one.
+    sender: Option<runtime::Id>,
+    /// Why a batch failed that nobody waited for.
+    failure: Option<Error>,
 }
 
 impl Group {
     /// Queues an acknowledgement. It waits for the backend unless another message is in hand.
     pub async fn acknowledge(self: &Arc<Self>, source: usize, id: EntryId) -> Result<()> {
-        let waits = self.inbox.is_empty();
+        let (waits, here) = (self.inbox.is_empty(), Handle::current().id());
         let (outcome, background) = {
             let mut queue = self.sources[source].acks.0.lock();
-            let background = (!queue.has_sender).then(|| self.context.engine.background());
+            let background = (queue.sender != Some(here)).then(|| self.context.engine.background());
             let background = background.transpose()?;
-            queue.has_sender = true;
+            queue.sender = Some(here);
             queue.ids.push(id);
             (waits.then(|| Arc::clone(queue.outcome.get_or_insert_default())), background)
         };
-        if let Some(_background) = background {
+        if let Some(background) = background {
             let group = Arc::clone(self);
-            tokio::spawn(Sender { group, source, is_done: false, _background }.run());
+            tokio::spawn(async move {
+                group.empty_queue(&group.sources[source]).await;
+                drop(background);
+            });
         }
-        match outcome {
-            Some(outcome) => self.await_outcome(&self.sources[source], &outcome).await,
-            None => Ok(()),
-        }
+        let Some(outcome) = outcome else { return Ok(()) };
+        let outcome = timeout(self.context.policy.deadline, outcome.wait()).await;
+        outcome.map_err(|_| unanswered(&self.sources[source]))?.clone()
     }
 
-    /// Waits for the acknowledgements that have been queued.
+    /// Waits for the acknowledgements that have been queued, and fails if any was lost.
     pub async fn flush(&self, source: &Source) -> Result<()> {
-        let outcome = {
+        let (outcome, has_sender) = {
             let mut queue = source.acks.0.lock();
-            if !queue.has_sender {
-                return Ok(());
-            }
-            Arc::clone(queue.outcome.get_or_insert_default())
+            let has_sender = queue.sender == Some(Handle::current().id());
+            (Arc::clone(queue.outcome.get_or_insert_default()), has_sender)
         };
-        self.await_outcome(source, &outcome).await
+        if !has_sender {
+            self.send_queued(source).await;
+        }
+        outcome.wait().await.clone()?;
+        source.acks.0.lock().failure.take().map_or(Ok(()), Err)
     }
 
-    async fn await_outcome(&self, source: &Source, outcome: &Outcome) -> Result<()> {
-        let deadline = Instant::now() + self.context.policy.deadline;
-        timeout_at(deadline, outcome.wait()).await.map_err(|_| unanswered(source))?.clone()
-    }
-}
-
-impl Sender {
-    async fn run(mut self) {
-        let group = Arc::clone(&self.group);
-        let source = &group.sources[self.source];
+    async fn empty_queue(&self, source: &Source) {
         loop {
-            let (ids, outcome) = {
-                let mut queue = source.acks.0.lock();
-                if queue.ids.is_empty() && queue.outcome.is_none() {
-                    (queue.has_sender, self.is_done) = (false, true);
-                    return;
-                }
-                (mem::take(&mut queue.ids), queue.outcome.take())
-            };
-            let result = self.send(source, &ids).await;
-            match (outcome, result) {
-                (Some(outcome), result) => _ = outcome.set(result),
-                (None, Err(error)) => group.report(&error),
-                (None, Ok(())) => {}
+            self.send_queued(source).await;
+            let mut queue = source.acks.0.lock();
+            if queue.ids.is_empty() && queue.outcome.is_none() {
+                queue.sender = None;
+                return;
+            }
+        }
+    }
+
+    async fn send_queued(&self, source: &Source) {
+        let (ids, outcome) = {
+            let mut queue = source.acks.0.lock();
+            (mem::take(&mut queue.ids), queue.outcome.take())
+        };
+        match (self.send(source, &ids).await, outcome) {
+            (result, Some(outcome)) => _ = outcome.set(result),
+            (Ok(()), None) => {}
+            (Err(error), None) => {
+                self.report(&error);
+                source.acks.0.lock().failure = Some(error);
             }
         }
     }
 
     /// Tries for as long as that can spare a redelivery.
     async fn send(&self, source: &Source, ids: &[EntryId]) -> Result<()> {
-        let group = &self.group;
-        let patience = group.inbox.limits().redeliver_after.max(group.context.policy.deadline);
+        let patience = self.inbox.limits().redeliver_after.max(self.context.policy.deadline);
         let (deadline, mut failures) = (Instant::now() + patience, 0);
         for batch in ids.chunks(BATCH) {
-            while let Err(error) = group.streams().acknowledge(&source.feed, batch).await {
+            while let Err(error) = self.streams().acknowledge(&source.feed, batch).await {
                 if !passes(&error) {
                     return Err(error);
                 }
@@ -118,14 +113,6 @@ impl Sender {
             }
         }
         Ok(())
-    }
-}
-
-impl Drop for Sender {
-    fn drop(&mut self) {
-        if !self.is_done {
-            self.group.sources[self.source].acks.0.lock().has_sender = false;
-        }
     }
 }
 

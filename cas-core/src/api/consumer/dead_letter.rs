@@ -97,14 +97,14 @@ impl Group {
         let letter = Forward { stream: source.feed.dead_letters.clone(), fields };
         let take = source.acknowledgement(id);
         let effects = vec![Effect::Forward(Box::new(letter)), Effect::Take(Box::new(take))];
+        let (key, group) = (source.origin.as_str(), &*source.feed.group);
         match self.try_move("bury", effects).await {
             Ok(true) => {
                 self.meters.dead_letters.increment(1);
-                let (key, group) = (source.origin.as_str(), &*source.feed.group);
                 tracing::warn!(key, group, id = first_id, reason, "a message became a dead letter");
             }
             Ok(false) => {}
-            Err(error) => self.report(&error),
+            Err(error) => tracing::warn!(key, group, %error, "a dead letter could not be stored"),
         }
     }
 }

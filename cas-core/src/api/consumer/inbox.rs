@@ -142,6 +142,11 @@ impl Inbox {
         Undo(self, |state| state.busy_readers -= 1)
     }
 
+    /// Goes back to one message at a time.
+    pub fn slow_down(&self) {
+        self.0.send_modify(|state| state.pace = Pace::default());
+    }
+
     pub fn fail(&self, error: Error) {
         self.0.send_modify(|state| state.error = Some(error));
     }
@@ -197,7 +202,8 @@ impl Inbox {
 impl State {
     fn demand(&self, now: Instant, may_be_early: bool) -> Option<usize> {
         // If a process dies, what it had read ahead loses a delivery, and here it has only one.
-        let window = if self.limits.max_deliveries == 1 { 1 } else { self.pace.window() };
+        let Limits { redeliver_after, max_deliveries } = self.limits;
+        let window = if max_deliveries == 1 { 1 } else { self.pace.window(redeliver_after) };
         let is_running_low = may_be_early
             && window >= READS_AHEAD_FROM
             && self.held.len() <= window / 2

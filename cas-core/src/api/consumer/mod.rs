@@ -25,6 +25,7 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::task::coop::consume_budget;
+use tokio::time::timeout;
 
 use crate::attempt::Context;
 use crate::entity::Outbox;
@@ -35,6 +36,9 @@ pub use delivery::Delivery;
 use group::Group;
 use inbox::Limits;
 use task::Task;
+
+/// How long a message that does not decode may hold up those behind it.
+const BURIAL_PATIENCE: Duration = Duration::from_secs(1);
 
 /// One member of a group that reads an outbox, made by
 /// [`StoreHandle::consumer`](crate::StoreHandle::consumer).
@@ -122,15 +126,16 @@ impl<M> Consumer<M> {
     /// until this is called. A member that is still running creates the group anew.
     pub async fn delete_group(mut self) -> Result<()> {
         self.stop().await?;
+        if let Some(joining) = self.joining.take() {
+            joining.abort();
+            // Its runtime may not be running.
+            let _ = timeout(self.group()?.context.policy.grace(), joining).await;
+        }
         self.group()?.delete().await
     }
 
     async fn stop(&mut self) -> Result<()> {
         self.group()?.inbox.close();
-        if let Some(joining) = self.joining.take() {
-            joining.abort();
-            let _ = joining.await;
-        }
         match self.task.take() {
             Some(task) => task.finish(self.group()?).await,
             None => Ok(()),
@@ -169,8 +174,12 @@ impl<M: Serialize + DeserializeOwned> Consumer<M> {
                 Ok(message) => return Ok(Delivery::new(group, held, message)),
                 Err(error) => error.message().to_owned(),
             };
-            let source = &group.sources[held.source];
-            group.bury(source, held.entry, held.deliveries, &reason).await;
+            // As a task it goes on if this call is cancelled, or if its shard is slow.
+            let group = Arc::clone(group);
+            let burial = tokio::spawn(async move {
+                group.bury(&group.sources[held.source], held.entry, held.deliveries, &reason).await;
+            });
+            let _ = timeout(BURIAL_PATIENCE, burial).await;
         }
     }
 }

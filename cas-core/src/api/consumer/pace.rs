@@ -41,8 +41,9 @@ impl Pace {
         self.busy_since.is_some_and(|since| now.saturating_duration_since(since) < IN_HAND)
     }
 
-    pub fn window(&self) -> usize {
-        let by_time = IN_HAND.as_nanos() as u64 / (self.job.as_nanos() as u64).max(1);
+    pub fn window(&self, redeliver_after: Duration) -> usize {
+        let in_hand = IN_HAND.min(redeliver_after / 8);
+        let by_time = in_hand.as_nanos() as u64 / (self.job.as_nanos() as u64).max(1);
         let by_size = MOST_BYTES / self.message_size.max(1);
         (self.taken / TAKEN_PER_STEP).min(by_time as usize).min(by_size).clamp(1, MOST_MESSAGES)
     }
@@ -58,7 +59,7 @@ mod tests {
             pace.note_taken(start + job * taken);
             pace.note_asking(start + job * (taken + 1));
         }
-        pace.window()
+        pace.window(Duration::from_secs(30))
     }
 
     #[test]

@@ -4,11 +4,12 @@
 //! if the stream has messages, and otherwise waits for one. Waiting reads nothing, so it can be cancelled.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-use tokio::sync::{Mutex, MutexGuard, RwLock, SetOnce};
+use tokio::sync::{Mutex, RwLock, SetOnce};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::backlog::Backlog;
@@ -24,8 +25,8 @@ const SHORTEST_REST: Duration = Duration::from_millis(50);
 const LONGEST_REST: Duration = Duration::from_secs(30);
 /// The same while the group is behind, which keeps its metrics fresh.
 const LONGEST_REST_BEHIND: Duration = Duration::from_secs(1);
-/// A read that takes longer lets other readers go ahead, so that a slow shard delays no other.
-const SLOW_READ: Duration = Duration::from_millis(50);
+/// A request that takes longer lets other readers go ahead, so that a slow shard delays no other.
+const SLOW_REQUEST: Duration = Duration::from_millis(50);
 /// The most delayed messages in one commit, and about the most bytes.
 const RELEASE_MESSAGES: usize = 256;
 const RELEASE_BYTES: usize = 1 << 20;
@@ -58,6 +59,7 @@ pub(super) struct Reader<'a> {
     times_given_back: u64,
     last_flow: Instant,
     release_count: usize,
+    has_failed_to_release: bool,
     /// Since the last read or wait that succeeded.
     failures: u32,
 }
@@ -83,6 +85,7 @@ impl<'a> Reader<'a> {
             times_given_back: 0,
             last_flow: Instant::now(),
             release_count: 1,
+            has_failed_to_release: false,
             failures: 0,
         }
     }
@@ -123,6 +126,8 @@ impl<'a> Reader<'a> {
             tracing::warn!(key, group, %error, "a consumer cannot read, and keeps trying");
         }
         self.all.group.report(error);
+        // The messages may have been too large for one reply.
+        self.all.group.inbox.slow_down();
         let slowing = (1 + failures / MANY_FAILURES).min(8);
         let pause = outage_pause(failures, fastrand::f32()) * slowing;
         sleep(if passes(error) { pause } else { LONG_PAUSE }).await;
@@ -215,11 +220,14 @@ impl<'a> Reader<'a> {
         };
         let released: Result<usize> = releasing.await;
         self.release_count = *released.as_ref().unwrap_or(&1);
+        // One refusal may be down to the size of the batch, or to a proxy.
+        let has_failed_before = mem::replace(&mut self.has_failed_to_release, released.is_err());
         self.survey_within(match released {
             Ok(_) => Duration::ZERO,
+            Err(error) if passes(&error) || !has_failed_before => SHORTEST_REST,
             Err(error) => {
                 group.report(&error);
-                if passes(&error) { SHORTEST_REST } else { LONG_PAUSE }
+                LONG_PAUSE
             }
         });
     }
@@ -230,24 +238,27 @@ impl<'a> Reader<'a> {
         // A message that comes again may be what killed its last process. If it does so again, it
         // should cost no other message a delivery.
         let may_be_early = self.overdue.front().is_none_or(|it| it.deliveries == 0);
-        let mut turn = pin!(async { (floor.lock().await, group.inbox.demand(may_be_early).await) });
+        let mut turn =
+            Box::pin(async { (floor.lock().await, group.inbox.demand(may_be_early).await) });
         let (floor, count) = loop {
-            match timeout_at(self.survey_at.unwrap_or_else(Instant::now), &mut turn).await {
-                Ok(turn) => break turn,
-                Err(_) => self.survey().await?,
+            if let Ok(turn) =
+                timeout_at(self.survey_at.unwrap_or_else(Instant::now), &mut turn).await
+            {
+                break turn;
             }
-            if !self.has_fresh && self.overdue.is_empty() {
-                return Ok(());
+            match keeping(turn, self.survey()).await? {
+                Some(kept) if self.has_fresh || !self.overdue.is_empty() => turn = kept,
+                _ => return Ok(()),
             }
         };
         let _reading = reading.read().await;
-        if self.times_given_back != group.inbox.times_given_back() {
-            self.survey().await?;
-        }
-        yielding(floor, self.read(count)).await
+        keeping(floor, self.read(count)).await.map(drop)
     }
 
     async fn read(&mut self, count: usize) -> Result<()> {
+        if self.times_given_back != self.all.group.inbox.times_given_back() {
+            self.survey().await?;
+        }
         let (source, since) = (self.place, Instant::now());
         let messages = match self.overdue.is_empty() {
             true => self.fetch(count).await?,
@@ -303,13 +314,13 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Runs `read`, and gives up the `floor` when that ends or turns out slow.
-async fn yielding<T>(floor: MutexGuard<'_, ()>, read: impl Future<Output = T>) -> T {
-    match select(pin!(read), pin!(sleep(SLOW_READ))).await {
-        Either::Left((output, _)) => output,
-        Either::Right(((), read)) => {
+/// Runs `work`, and gives back a claim on the `floor` unless that was slow and the claim was dropped.
+async fn keeping<T>(floor: T, work: impl Future<Output = Result<()>>) -> Result<Option<T>> {
+    match select(pin!(work), pin!(sleep(SLOW_REQUEST))).await {
+        Either::Left((done, _)) => done.map(|()| Some(floor)),
+        Either::Right(((), work)) => {
             drop(floor);
-            read.await
+            work.await.map(|()| None)
         }
     }
 }

@@ -122,5 +122,11 @@ pub async fn entities_in_another_partition_are_refused_with_the_remedies(
         });
         assert_fails_naming(finish.await, InvalidInput, &["hash_tag", "transaction_once"]);
     }
-    store.transaction(async |tx| tx.ack(&delivery)).await
+    let open =
+        || store.transaction_once(delivery.id(), async |tx| tx.create(Account::new(far, 0)).await);
+    open().await.and(open().await)?;
+    let finish = || store.transaction_once("finish", async |tx| tx.ack(&delivery));
+    finish().await.and(finish().await)?;
+    assert_fails(store.transaction(async |tx| tx.ack(&delivery)).await, AlreadyAcknowledged);
+    Ok(())
 }

@@ -3,6 +3,7 @@
 //! None of them survives a lost reply or a failover, so they do less work than a library must.
 
 mod blob;
+mod group;
 mod ifeq;
 mod link;
 mod lock;
@@ -12,6 +13,7 @@ mod queue;
 mod recipe;
 mod watch;
 
+pub(crate) use self::group::Group;
 pub(crate) use self::ifeq::IfEq;
 pub(crate) use self::lock::Lock;
 pub(crate) use self::lua::Lua;

@@ -1,6 +1,7 @@
 //! Measurements that are not races between contenders.
 
 mod bulk;
+mod consume;
 mod crowds;
 mod fairness;
 mod footprint;
@@ -15,14 +16,24 @@ use anyhow::Result;
 
 use crate::measure::Trial;
 
-pub(crate) const NAMES: &[&str] =
-    &["bulk", "crowds", "fairness", "footprint", "migration", "notice", "pages", "scaling"];
+pub(crate) const NAMES: &[&str] = &[
+    "bulk",
+    "consume",
+    "crowds",
+    "fairness",
+    "footprint",
+    "migration",
+    "notice",
+    "pages",
+    "scaling",
+];
 
 /// Runs the study called `name`, and prints its table.
 pub(crate) async fn run(name: &str, trial: &Trial<'_>, rounds: usize) -> Result<()> {
     trial.site.clear().await;
     let lines = match name {
         "bulk" => bulk::compare(trial, rounds).await?,
+        "consume" => consume::compare(trial, rounds).await?,
         "crowds" => crowds::compare(trial, rounds).await?,
         "fairness" => fairness::measure(trial).await?,
         "migration" => migration::compare(trial, rounds).await?,

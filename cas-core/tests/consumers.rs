@@ -1,0 +1,185 @@
+//! Consumers on `MemoryStore`: exact times on a paused clock, injected faults, runtimes and metrics.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use cas_core::{
+    Consumer, Delivery, ErrorKind, Fault, MemoryStore, Outbox, Result, Settings, StoreHandle,
+};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use metrics_util::debugging::{DebugValue, DebuggingRecorder};
+use tokio::runtime::Builder;
+use tokio::time::{Instant, advance, sleep, timeout};
+
+static JOBS: Outbox<u64> = Outbox::new("jobs");
+const SECOND: Duration = Duration::from_secs(1);
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+
+async fn publish(store: &StoreHandle, delay: Duration, jobs: std::ops::Range<u64>) -> Result<()> {
+    let all = store.transaction(async |tx| {
+        jobs.clone().try_for_each(|job| tx.publish_after(delay, &JOBS, &job))
+    });
+    all.await
+}
+
+async fn timed(consumer: &mut Consumer<u64>) -> Result<(Delivery<u64>, Duration)> {
+    let began = Instant::now();
+    Ok((consumer.next().await?, began.elapsed()))
+}
+
+#[tokio::test(start_paused = true)]
+async fn delays_and_redeliveries_are_exact() -> Result<()> {
+    let store = MemoryStore::new();
+    let mut consumer = store.consumer(&JOBS, "a");
+    publish(&store, YEAR, 0..1).await?;
+    assert_eq!(timed(&mut consumer).await?.1, YEAR);
+    for deliveries in 2..=10 {
+        let (delivery, waited) = timed(&mut consumer).await?;
+        assert_eq!((delivery.deliveries, waited), (deliveries, 30 * SECOND));
+    }
+    assert!(timeout(YEAR, consumer.next()).await.is_err());
+    assert_eq!(consumer.backlog().await?.dead_letters, 1);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_test_can_take_the_delayed_messages_that_are_due() -> Result<()> {
+    let store = MemoryStore::new();
+    publish(&store, 600 * SECOND, 0..2).await?;
+    advance(599 * SECOND).await;
+    assert_eq!(store.take_messages(&JOBS)?, [0; 0]);
+    advance(SECOND).await;
+    assert_eq!([store.take_messages(&JOBS)?, store.take_messages(&JOBS)?], [vec![0, 1], vec![]]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_has_the_messages_from_when_its_consumer_was_made() -> Result<()> {
+    let store = MemoryStore::new();
+    publish(&store, Duration::ZERO, 0..1).await?;
+    let (mut first, mut second) = (store.consumer(&JOBS, "a"), store.consumer(&JOBS, "b"));
+    first.next().await?.ack().await?;
+    first.close().await?;
+    assert_eq!(second.next().await?.message, 0);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_jobs_are_shared_evenly_and_none_comes_twice() -> Result<()> {
+    let store = MemoryStore::new();
+    publish(&store, Duration::ZERO, 0..300).await?;
+    let member = || {
+        let deliveries = store.independent().consumer(&JOBS, "a").into_stream().take(100);
+        deliveries.try_for_each(async |delivery| {
+            sleep(20 * SECOND).await;
+            assert_eq!(delivery.deliveries, 1);
+            delivery.ack().await
+        })
+    };
+    let began = Instant::now();
+    tokio::try_join!(member(), member(), member())?;
+    assert_eq!(began.elapsed(), 2000 * SECOND);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_turns_slow_costs_the_messages_behind_it_no_delivery() -> Result<()> {
+    let store = MemoryStore::new();
+    publish(&store, Duration::ZERO, 0..1000).await?;
+    let mut consumer = store.consumer(&JOBS, "a");
+    for job in 0..1000 {
+        let delivery = consumer.next().await?;
+        assert_eq!((delivery.message, delivery.deliveries), (job, 1));
+        sleep(if job < 900 { Duration::ZERO } else { 20 * SECOND }).await;
+        delivery.ack().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_consumer_waits_through_an_outage_and_unknown_outcomes() -> Result<()> {
+    let store = MemoryStore::new();
+    publish(&store, SECOND, 0..1).await?;
+    store.inject(Fault::Outage(600 * SECOND));
+    store.inject(Fault::UnknownOutcome { applied: false });
+    store.inject(Fault::UnknownOutcome { applied: true });
+    let mut consumer = store.consumer(&JOBS, "a");
+    let (delivery, waited) = timed(&mut consumer).await?;
+    assert!((600 * SECOND..602 * SECOND).contains(&waited), "{waited:?}");
+
+    store.inject(Fault::Outage(15 * SECOND));
+    assert_eq!(delivery.ack().await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+    assert!(timeout(YEAR, consumer.next()).await.is_err());
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_letter_is_stored_even_if_its_call_is_cancelled() -> Result<()> {
+    let (store, text) = (MemoryStore::new(), Outbox::<String>::new("jobs"));
+    store.transaction(async |tx| tx.publish(&text, &"no number".into())).await?;
+    let mut consumer = store.consumer(&JOBS, "a");
+    for _ in 0..10 {
+        assert!(consumer.next().now_or_never().is_none());
+        sleep(SECOND / 100).await;
+    }
+    assert_eq!(consumer.backlog().await?.dead_letters, 1);
+    Ok(())
+}
+
+#[test]
+fn a_consumer_goes_along_to_another_runtime() -> Result<()> {
+    let [first, second] =
+        [(); 2].map(|()| Builder::new_current_thread().enable_time().build().unwrap());
+    let store = MemoryStore::new();
+    let mut consumer = store.consumer(&JOBS, "a");
+    for (job, runtime) in (0..4).zip([&first, &second].into_iter().cycle()) {
+        runtime.block_on(async {
+            publish(&store, Duration::ZERO, job..job + 1).await?;
+            let delivery = consumer.next().await?;
+            assert_eq!(delivery.message, job);
+            delivery.ack().await
+        })?;
+    }
+    first.block_on(consumer.close())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_backlog_reaches_the_metrics_while_the_job_is_stuck() -> Result<()> {
+    let recorder = DebuggingRecorder::new();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let store =
+        MemoryStore::with_settings(Settings::default().namespace("shop"))?.scoped("acme")?;
+    let text = Outbox::<String>::new("jobs");
+    store.transaction(async |tx| tx.publish(&text, &"no number".into())).await?;
+    publish(&store, Duration::ZERO, 0..1).await?;
+    let mut consumer = store.consumer(&JOBS, "a");
+    consumer.next().await?;
+    consumer.next().await?;
+    publish(&store, Duration::ZERO, 1..3).await?;
+    publish(&store, YEAR, 3..8).await?;
+    sleep(60 * SECOND).await;
+
+    let mut series = BTreeMap::new();
+    for (key, _, description, value) in recorder.snapshotter().snapshot().into_vec() {
+        let labels: Vec<_> = key.key().labels().map(|label| label.value()).collect();
+        if labels == ["shop:_scope:acme", "jobs", "a"] && description.is_some() {
+            let value = match value {
+                DebugValue::Counter(count) => count,
+                DebugValue::Gauge(level) => level.0 as u64,
+                DebugValue::Histogram(_) => unreachable!(),
+            };
+            series.insert(key.key().name().to_owned(), value);
+        }
+    }
+    assert!(matches!(series.remove("cas_backlog_age_seconds"), Some(89..=90)), "{series:?}");
+    let expected = [
+        ("cas_backlog_dead_letters", 1),
+        ("cas_backlog_delayed", 5),
+        ("cas_backlog_messages", 3),
+        ("cas_dead_letters_total", 1),
+        ("cas_deliveries_total", 2),
+        ("cas_redeliveries_total", 1),
+    ];
+    assert_eq!(Vec::from_iter(series.iter().map(|(name, value)| (&**name, *value))), expected);
+    Ok(())
+}
