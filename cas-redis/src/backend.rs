@@ -65,6 +65,10 @@ impl Backend for RedisBackend {
         lookup::look_up(&self.topology, lookups).await
     }
 
+    async fn process_of(&self, key: &Key) -> Result<Option<String>> {
+        scan::process_of(&self.topology, key).await
+    }
+
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
         read::time_to_live(&self.topology, key).await
     }

@@ -252,16 +252,19 @@ impl ReadSet {
         Ok(())
     }
 
+    /// Fails if the attempt has given two of its entities the same unique value.
+    pub(super) fn refuse_shared_claims(&self) -> Result<()> {
+        let work = self.work()?;
+        refuse_shared_claims(
+            work.reads.iter().filter_map(|(key, it)| Some((key, &it.viewed.as_ref()?.edit))),
+        )
+    }
+
     /// Ends the attempt, with what must be committed for its result to stand.
     pub(super) fn finish(&self, call: &mut Call<'_>, succeeded: bool) -> Result<Attempt<()>> {
         let (mut work, ended) = (self.work()?, Instant::now());
         if let Some(error) = work.unread.take().filter(|_| succeeded) {
             return Err(error);
-        }
-        if succeeded {
-            let edits =
-                work.reads.iter().filter_map(|(key, it)| Some((key, &it.viewed.as_ref()?.edit)));
-            refuse_shared_claims(edits)?;
         }
         let length = (ended - self.began).saturating_sub(work.queuing);
         let run = Run { length, reading: work.reading };

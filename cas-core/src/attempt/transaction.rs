@@ -38,14 +38,17 @@ impl Running {
 }
 
 impl ReadSet {
-    /// Runs `closure` on this read set.
-    pub(super) async fn run<F: Future>(
+    /// Runs `closure` on this read set. A duplicate within it is like the closure's own refusal: it is
+    /// given only if what was read is still current.
+    pub(super) async fn run<R, E: From<Error>, F: Future<Output = Result<R, E>>>(
         self: &Arc<Self>,
         call: &Call<'_>,
         closure: &mut impl FnMut(Arc<Self>) -> F,
     ) -> F::Output {
         let run = async { closure(Arc::clone(self)).await };
-        call.enclose(Holding::Transaction(Arc::clone(self)), run).await
+        let output = call.enclose(Holding::Transaction(Arc::clone(self)), run).await?;
+        self.refuse_shared_claims()?;
+        Ok(output)
     }
 }
 
@@ -58,7 +61,7 @@ impl Drop for Running {
 impl<R, E, F, C> Body for Transact<C>
 where
     R: Send,
-    E: Send,
+    E: From<Error> + Send,
     F: Future<Output = Result<R, E>> + Send,
     C: FnMut(Arc<ReadSet>) -> F + Send,
 {

@@ -89,6 +89,12 @@ pub trait Backend: Send + Sync + 'static {
     /// Answers each lookup, side by side. They need not share a slot.
     async fn look_up(&self, lookups: &[Lookup<'_>]) -> Result<Vec<Found>>;
 
+    /// Names the process that holds `key`, if that can be known. When it changes, as in a failover,
+    /// writes that were acknowledged may have been lost.
+    async fn process_of(&self, _key: &Key) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// The time until `key` expires, or `None` if it is absent or never does.
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>>;
 

@@ -50,6 +50,7 @@ macro_rules! __conformance_cases {
             an_added_index_is_refused_until_it_is_built_beside_traffic
             migrate_reports_duplicates_and_indexes_them_all
             any_write_by_a_program_without_the_index_is_noticed
+            a_query_by_a_program_with_fewer_indexes_spoils_none
             a_write_without_the_index_cannot_hide_in_a_merged_commit
             a_build_that_such_a_write_spoils_does_not_finish
             migrate_repairs_what_outsiders_did
@@ -348,6 +349,7 @@ macro_rules! __conformance_cases {
             one_of_many_racing_claims_wins
             a_refused_claim_harms_no_neighbour_and_hides_behind_none
             a_transaction_can_swap_values_but_not_share_one
+            a_remembered_holder_that_has_moved_on_is_no_duplicate
             a_value_is_free_once_its_holder_is_gone
             a_failed_write_holds_no_value
             rivals_must_share_a_partition

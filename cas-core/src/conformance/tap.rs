@@ -152,6 +152,10 @@ impl Backend for Tap {
         self.backend().look_up(lookups).await
     }
 
+    async fn process_of(&self, key: &Key) -> Result<Option<String>> {
+        self.backend().process_of(key).await
+    }
+
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
         self.backend().time_to_live(key).await
     }

@@ -54,6 +54,11 @@ impl<'a> IndexEntry<'a> {
         Span::of_prefix(self.up_to_name())
     }
 
+    /// The same for all its [rivals](Self::rivals), in every process.
+    pub fn values_hash(self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(self.up_to_name())
+    }
+
     /// The key of its entity, in the partition whose keys begin with `root`.
     pub(crate) fn key_in(self, root: &str) -> Option<Key> {
         Some(Key([root, self.scope()?, str::from_utf8(self.split()?.1).ok()?]

@@ -66,7 +66,10 @@ impl Deliverable for Commit {
     }
 
     fn needs_memory(&self) -> bool {
-        let updates = |step: &Step| matches!(step.action, Action::Update(_));
+        let updates = |step: &Step| {
+            matches!(step.action, Action::Update(_))
+                || step.reindex().is_some_and(|it| !it.entries.is_empty())
+        };
         self.effects.iter().any(|effect| effect.take().is_none()) || self.steps.iter().any(updates)
     }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use cas_core::{ErrorKind, Expiry, Repository, StoreHandle, Versioned};
-use cas_tests::Server;
+use cas_tests::{Fault, Proxy, Request, Server, Then};
+use futures_util::future::join;
 
 use super::acl::{assert_nothing_denied, documented};
 use super::rig::*;
@@ -15,6 +16,9 @@ in_both_modes!(
     a_denied_command_or_a_key_of_another_type_leaves_no_half_commit,
     a_user_who_may_only_read_gets_right_pages,
     an_index_that_lost_its_owners_is_refused_until_it_is_built_again,
+    a_failover_that_loses_entries_spoils_their_build,
+    a_full_server_stops_a_build_and_still_deletes,
+    a_claim_by_watch_yields_to_a_rival_and_to_no_other_write,
 );
 
 const HOUR: Expiry = Expiry::After(Duration::from_secs(3600));
@@ -143,4 +147,81 @@ async fn an_index_that_lost_its_owners_is_refused_until_it_is_built_again(mode: 
     server.run(&["HSET", "user:2", "name", "Di"]).await;
     users.migrate().await.unwrap();
     assert_eq!(count(&store).await.unwrap(), 1);
+}
+
+/// A store whose index has a build under way, over two users that another client wrote.
+async fn with_unindexed_users(mode: Mode, server: &Server, url: &str) -> StoreHandle {
+    for id in ["1", "2"] {
+        server.run(&["HSET", &format!("user:{id}"), "name", id, "visits", "0"]).await;
+    }
+    let store = mode.connect(url).await.into();
+    fails(count(&store).await, ErrorKind::Configuration, &["`migrate`"]);
+    store
+}
+
+async fn a_failover_that_loses_entries_spoils_their_build(mode: Mode) {
+    let server = Server::start().await;
+    let proxy = Proxy::start(&server).await;
+    let store = with_unindexed_users(mode, &server, &proxy.url()).await;
+    let heir = server.start_replica().await;
+    heir.run(&["REPLICAOF", "NO", "ONE"]).await;
+
+    // The walk through the entries begins once every entity has been indexed.
+    let is_audit = |r: &Request| r.contains("ZRANGE") && r.contains("LIMIT");
+    let mut has_indexed = false;
+    let trap = proxy.once(
+        move |r| {
+            has_indexed |= r.contains("user:2");
+            has_indexed && is_audit(r)
+        },
+        Fault::DropRequest(Then::Silence),
+    );
+    let fail_over = async {
+        trap.fired().await;
+        proxy.point_at(heir.address());
+    };
+    let (migrated, ()) = join(store.repository::<User>().migrate(), fail_over).await;
+    fails(migrated, ErrorKind::Configuration, &["failover", "`migrate`"]);
+    store.repository::<User>().migrate().await.unwrap();
+    assert_eq!(count(&store).await.unwrap(), 2);
+}
+
+async fn a_full_server_stops_a_build_and_still_deletes(mode: Mode) {
+    let server = Server::start().await;
+    let store = with_unindexed_users(mode, &server, &server.url()).await;
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    fails(store.repository::<User>().migrate().await, ErrorKind::Rejected, &["memory is full"]);
+    assert_eq!(server.query::<u64>(&["ZCARD", "_cas:entries:user:<id>"]).await, 1);
+    if mode == Mode::Script {
+        assert!(store.repository::<User>().delete(&1).await.unwrap());
+    }
+}
+
+async fn a_claim_by_watch_yields_to_a_rival_and_to_no_other_write(rivals_mode: Mode) {
+    let server = Server::start().await;
+    let proxy = Proxy::start(&server).await;
+    let ours = Mode::Watch.connect(&proxy.url()).await.repository();
+    let theirs = rivals_mode.connect(&server.url()).await.repository();
+    theirs.create(user(1, "Ada")).await.unwrap();
+    let is_exec = |r: &Request| r.contains("EXEC") && r.contains("ZADD");
+
+    let (trap, watched) =
+        (proxy.once(is_exec, Fault::StallRequest), || server.info::<String>("cmdstat_watch"));
+    let delete = async {
+        trap.fired().await;
+        theirs.delete(&1).await.unwrap();
+        let watches = watched().await;
+        trap.release();
+        watches
+    };
+    let (created, watches) = join(ours.create(user(2, "Bo")), delete).await;
+    assert_eq!((created.map(drop).ok(), watched().await), (Some(()), watches), "it began again");
+
+    let trap = proxy.once(is_exec, Fault::StallRequest);
+    let claim = async {
+        trap.fired().await;
+        theirs.create(user(3, "Cy")).await.unwrap();
+        trap.release();
+    };
+    fails(join(ours.create(user(4, "Cy")), claim).await.0, ErrorKind::Duplicate, &[]);
 }

@@ -74,7 +74,7 @@ impl<T: Versioned> Matches<T> {
         if !suspects.is_empty() {
             self.reorder(&mut matches);
             // The results are right without it, and a reader may not be allowed to write.
-            if let Err(error) = Box::pin(self.indexes.mend(suspects)).await {
+            if let Err(error) = Box::pin(self.indexes.mend(suspects, self.walk.mends)).await {
                 tracing::debug!(%error, "could not mend an index");
             }
             self.walk.refresh();

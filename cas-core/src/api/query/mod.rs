@@ -178,3 +178,26 @@ impl<T: Versioned> fmt::Debug for Query<T> {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{MemoryStore, Repository};
+
+    #[derive(Versioned, Clone, Debug)]
+    struct Note {
+        id: u64,
+        #[versioned(index)]
+        owner: u8,
+    }
+
+    #[tokio::test]
+    async fn a_forged_cursor_cannot_leave_its_query() -> Result<()> {
+        let notes = MemoryStore::new().repository::<Note>();
+        notes.put_many([1, 2].map(|owner| Note { id: owner.into(), owner })).await;
+        let query = notes.find(Note::INDEXES.owner.eq(2));
+        let forged = Cursor::new(b"\0", query.hash()?);
+        assert_eq!(query.after(forged).page(9).await.unwrap_err().kind(), ErrorKind::InvalidInput);
+        Ok(())
+    }
+}

@@ -2,7 +2,7 @@
 //! for, and unique values that two have.
 
 use super::migration::Tally;
-use crate::attempt::index::{Hit, Indexes, Suspect, Walk};
+use crate::attempt::index::{Hit, Indexes, Mends, Suspect, Walk};
 use crate::entity::index::Family;
 use crate::model::{Entries, IndexEntry, Key, Record, Result, Span};
 
@@ -45,7 +45,7 @@ pub(super) async fn audit(
                 }
             }
             if !suspects.is_empty() {
-                indexes.mend_patiently(suspects).await?;
+                indexes.mend_patiently(suspects, Mends::Any).await?;
             }
         }
     }

@@ -49,8 +49,8 @@ impl<T: Versioned> Repo<T> {
         audit(&indexes, family, span, &mut tally).await?;
         if !tally.has_gaps && !indexes.finish_build(&build).await? {
             let message = format!(
-                "an index of `{}` was spoilt while it was being built, by a program that lacks it or \
-                 by eviction: run `migrate` again once every writer has it",
+                "an index of `{}` was spoilt while it was being built, by a program that lacks it, by \
+                 eviction or by a failover: run `migrate` again once every writer has it",
                 family.name,
             );
             return Err(Error::new(ErrorKind::Configuration, message));

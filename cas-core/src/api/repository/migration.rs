@@ -56,7 +56,7 @@ pub(super) struct Tally<'a> {
     entity: &'static str,
     report: Migration,
     progress: Progress<'a>,
-    /// Whether an entity that can be read has not been migrated.
+    /// Whether an entity has not been migrated.
     pub has_gaps: bool,
 }
 
@@ -75,9 +75,7 @@ impl<'a> Tally<'a> {
             Err(error) if !is_about_one_record(&error) => return Err(error),
             Err(error) => {
                 report.failed += 1;
-                // No query could return a record that cannot be read.
-                self.has_gaps |=
-                    error.kind() != ErrorKind::Unreadable && !codec::is_misplaced(&error);
+                self.has_gaps |= !codec::is_misplaced(&error);
                 report.keep(error);
             }
         }

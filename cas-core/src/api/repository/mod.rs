@@ -230,8 +230,8 @@ pub trait Repository<T: Versioned>: Send + Sync {
     /// # Errors
     ///
     /// A record that cannot be read or written is in the report. A failure of the store ends the
-    /// call, and the records that were rewritten before it stay so. An index is not built while an entity
-    /// that can be read has failed.
+    /// call, and the records that were rewritten before it stay so. An index is not built while any
+    /// record fails.
     async fn migrate(&self) -> Result<Migration> {
         self.migrate_with(&mut |_| {}).await
     }

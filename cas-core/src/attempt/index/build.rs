@@ -23,14 +23,22 @@ use crate::model::{Error, ErrorKind, Key, Patch, Record, Result, Version};
 /// Gets the result of [`Indexes::open_alone`], which is under way for as long as it has a sender.
 pub(super) type Opening = watch::Receiver<Option<Result<()>>>;
 
-/// A build that has begun: the status of each site as it was then.
-pub(crate) struct Build(Vec<(Site, Status)>);
+/// A build that has begun.
+pub(crate) struct Build(Vec<Beginning>);
+
+/// How a site was when a build began.
+struct Beginning {
+    site: Site,
+    status: Status,
+    /// Another process may have the token, and lack the entries that were written after it.
+    process: Option<String>,
+}
 
 impl Build {
     /// Whether the indexes were all built already.
     pub fn is_needless(&self, indexes: &Indexes) -> bool {
         let mut ids = indexes.family.indexes.iter().map(|index| index.id);
-        ids.all(|id| self.0.iter().all(|(_, status)| status.has_built(id)))
+        ids.all(|id| self.0.iter().all(|it| it.status.has_built(id)))
     }
 }
 
@@ -81,13 +89,13 @@ impl Indexes {
                 patch.set(Status::OPEN_FIELD, b"1");
             }
         };
-        try_join_all(build.0.iter().map(|(site, _)| self.edit_status(site, open))).await.map(drop)
+        try_join_all(build.0.iter().map(|it| self.edit_status(&it.site, open))).await.map(drop)
     }
 
     /// Whether there is neither an entry nor an entity, in any scope.
     async fn is_new(&self, build: &Build) -> Result<bool> {
         let sought = Sought::Entries { limit: 1, descending: false };
-        let keys = build.0.iter().map(|(site, _)| &site.keys);
+        let keys = build.0.iter().map(|it| &it.site.keys);
         let lookups: Vec<_> = keys.map(|keys| Lookup { keys, span: Span::all(), sought }).collect();
         if self.look_up(&lookups).await?.iter().any(|found| !found.entries.is_empty()) {
             return Ok(false);
@@ -113,7 +121,7 @@ impl Indexes {
         let token = format!("{:016x}", rand::random::<u64>());
         let begin = |status: &Status, patch: &mut Patch| {
             if !status.is_intact {
-                status.index_fields().for_each(|field| patch.remove(field));
+                status.others_than(&[]).for_each(|field| patch.remove(field));
             }
             for field in self.family.indexes.iter().map(|index| Status::field(index.id)) {
                 if !status.is_intact || status.record.get(&field).is_none() {
@@ -121,18 +129,30 @@ impl Indexes {
                 }
             }
         };
-        let sites = self.sites()?;
-        let statuses = try_join_all(sites.iter().map(|site| self.edit_status(site, begin))).await?;
-        Ok(Build(sites.into_iter().zip(statuses).collect()))
+        let begin = async |site: Site| {
+            let process = self.process_of(&site).await?;
+            Ok(Beginning { status: self.edit_status(&site, begin).await?, site, process })
+        };
+        let beginnings: Vec<_> = self.sites()?.into_iter().map(begin).collect();
+        try_join_all(beginnings).await.map(Build)
+    }
+
+    async fn process_of(&self, site: &Site) -> Result<Option<String>> {
+        let backend = &self.context.engine.backend;
+        self.begin("index")?.query(|| backend.process_of(&site.keys.status)).await
     }
 
     /// Has the indexes trusted wherever nothing has spoilt `build`, and says whether they all are.
     pub async fn finish_build(&self, build: &Build) -> Result<bool> {
-        let finish = async |(site, began): &(Site, Status)| {
+        let finish = async |Beginning { site, status: began, process }: &Beginning| {
+            let is_same_process = self.process_of(site).await? == *process;
             let finish = |status: &Status, patch: &mut Patch| {
                 for index in self.family.indexes.iter().filter(|it| !status.has_built(it.id)) {
                     let field = Status::field(index.id);
-                    if status.is_intact && status.record.get(&field) == began.record.get(&field) {
+                    if is_same_process
+                        && status.is_intact
+                        && status.record.get(&field) == began.record.get(&field)
+                    {
                         patch.set(field, Status::BUILT.as_bytes());
                     }
                 }
@@ -208,7 +228,7 @@ impl Indexes {
         let indexing = Indexing::new(self.family, &site.root, Keeps::All);
         let indexing = match after.is_absent() {
             true => indexing.with(Reindex { stale: sentinel, ..Reindex::default() }),
-            false if status.is_intact || status.index_fields().any(is_old) => indexing,
+            false if status.is_intact || status.others_than(&[]).any(is_old) => indexing,
             false => indexing.with(Reindex { entries: sentinel, ..Reindex::default() }),
         };
         let check = Check { expected: status.record, scope: Scope::WHOLE };

@@ -32,18 +32,33 @@ pub(crate) struct Suspect {
     pub stale: Entries,
 }
 
+/// Which suspects may be mended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mends {
+    Any,
+    /// Those that no longer exist.
+    OnlyGone,
+}
+
 impl Indexes {
+    /// Mending an entity spoils the indexes that this type lacks, which a query must not do.
+    pub(super) fn reader_mends(&self, found: &[Found]) -> Mends {
+        let known = self.family.indexes;
+        let knows_all = |found: &Found| found.status.others_than(known).next().is_none();
+        if found.iter().all(knows_all) { Mends::Any } else { Mends::OnlyGone }
+    }
+
     /// The entries that the entity in `record` should have.
     pub fn entries_in(&self, key: &Key, record: &Record) -> Result<Entries> {
         (self.family.entries_in)(Place::of(key, self.context.namespace().root_of(key)), record)
     }
 
     /// Gives how many were mended. An entity that cannot be read, or keeps changing, is left alone.
-    pub async fn mend(&self, mut suspects: Vec<Suspect>) -> Result<usize> {
+    pub async fn mend(&self, mut suspects: Vec<Suspect>, mends: Mends) -> Result<usize> {
         let (call, mut mended) = (self.begin("index")?, 0);
         // A conflict brings the record, for the second try.
         for _ in 0..2 {
-            let with_step = |it: Suspect| Some((self.mending(&it)?, it));
+            let with_step = |it: Suspect| Some((self.mending(&it, mends)?, it));
             let (steps, sent): (Vec<_>, Vec<_>) = suspects.drain(..).filter_map(with_step).unzip();
             let outcomes = self.commit(steps, call.ticket.deadline).await;
             for (suspect, outcome) in sent.into_iter().zip(outcomes) {
@@ -60,10 +75,13 @@ impl Indexes {
         Ok(mended)
     }
 
-    fn mending(&self, Suspect { key, record, stale }: &Suspect) -> Option<Step> {
+    fn mending(&self, Suspect { key, record, stale }: &Suspect, mends: Mends) -> Option<Step> {
         let is_gone = record.is_absent() || record.is_other_type();
-        let entries =
-            if is_gone { Entries::default() } else { self.entries_in(key, record).ok()? };
+        let entries = match mends {
+            _ if is_gone => Entries::default(),
+            Mends::Any => self.entries_in(key, record).ok()?,
+            Mends::OnlyGone => return None,
+        };
         let reindex =
             Reindex { entries, stale: stale.clone(), retimes: true, ..Reindex::default() };
         let keeps = if is_gone { Keeps::All } else { Keeps::Own };
@@ -89,15 +107,17 @@ impl Indexes {
             let expired =
                 sites.iter().zip(&found).flat_map(|(site, it)| expired(site, it, elapsed));
             let expired: Vec<Suspect> = expired.collect();
-            if expired.is_empty() || self.mend_patiently(expired).await? == 0 {
+            if expired.is_empty()
+                || self.mend_patiently(expired, self.reader_mends(&found)).await? == 0
+            {
                 return Ok(found.iter().map(|found| found.count).sum());
             }
         }
     }
 
     /// [`mend`](Self::mend) that waits out an outage.
-    pub async fn mend_patiently(&self, suspects: Vec<Suspect>) -> Result<usize> {
-        self.begin("index")?.query(|| self.mend(suspects.clone())).await
+    pub async fn mend_patiently(&self, suspects: Vec<Suspect>, mends: Mends) -> Result<usize> {
+        self.begin("index")?.query(|| self.mend(suspects.clone(), mends)).await
     }
 
     /// Clears away the entries of expired entities in the background, so that they do not pile up

@@ -20,7 +20,7 @@ use crate::backend::index::{Family, Found, IndexKeys, IndexSpec, Lookup};
 use crate::backend::{Commit, CommitOutcome, Step};
 use crate::entity::Versioned;
 use crate::model::{Error, ErrorKind, Key, Record, Result};
-pub(crate) use mend::Suspect;
+pub(crate) use mend::{Mends, Suspect};
 pub(super) use objection::refuse_shared_claims;
 pub(crate) use walk::{Hit, Walk};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Indexes, Suspect};
+use super::{Indexes, Mends, Suspect};
 use crate::attempt::Call;
 use crate::backend::index::{
     Entries, Family, IndexEntry, IndexKeys, Lookup, Objection, Sought, Span,
@@ -58,7 +58,7 @@ impl Indexes {
             // For all that is known, a record that cannot be read has it.
             Err(_) if !record.is_other_type() => Err(self.family.duplicate(claimant, entry)),
             _ => self
-                .mend_patiently(vec![Suspect { key, record, stale: rival.clone() }])
+                .mend_patiently(vec![Suspect { key, record, stale: rival.clone() }], Mends::Any)
                 .await
                 .map(drop),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Indexes, Site};
+use super::{Indexes, Mends, Site};
 use crate::backend::index::{IndexEntry, IndexSpec, Lookup, Sought, Span};
 use crate::model::{Key, Result};
 
@@ -13,6 +13,8 @@ pub(crate) struct Walk {
     rest: Span,
     descending: bool,
     sources: Vec<Source>,
+    /// What a reader may mend, going by the statuses that it has seen.
+    pub mends: Mends,
 }
 
 /// One partition's part in a walk.
@@ -37,7 +39,13 @@ impl Walk {
         descending: bool,
     ) -> Self {
         let source = |site| Source { site, ahead: VecDeque::new(), has_more: true };
-        Self { index, rest: span, descending, sources: sites.into_iter().map(source).collect() }
+        Self {
+            index,
+            rest: span,
+            descending,
+            mends: Mends::Any,
+            sources: sites.into_iter().map(source).collect(),
+        }
     }
 
     pub fn rest(&self) -> &Span {
@@ -100,6 +108,9 @@ impl Walk {
             return Ok(());
         }
         let found = indexes.look_up_in(self.index, &lookups).await?;
+        if self.mends == Mends::Any {
+            self.mends = indexes.reader_mends(&found);
+        }
         for (source, found) in self.sources.iter_mut().filter(|it| is_short(it)).zip(found) {
             source.ahead.extend(found.entries);
             source.has_more = source.ahead.len() >= count;

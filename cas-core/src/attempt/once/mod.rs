@@ -94,7 +94,7 @@ fn is_about_the_store(error: &Error) -> bool {
 impl<R, E, F, C> Body for &mut Once<'_, C>
 where
     R: Storable + Send,
-    E: Send,
+    E: From<Error> + Send,
     F: Future<Output = Result<R, E>> + Send,
     C: FnMut(Arc<ReadSet>) -> F + Send,
 {

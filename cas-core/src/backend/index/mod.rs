@@ -28,6 +28,8 @@ pub struct IndexKeys {
     pub owners: Key,
     /// A sorted set of the owners that expire, by the backend's time in milliseconds.
     pub expiries: Key,
+    /// Never holds anything. A script that claims a value touches it, for those who watch it.
+    pub claims: Key,
     root_len: usize,
 }
 
@@ -40,6 +42,7 @@ impl IndexKeys {
             entries: key("entries"),
             owners: key("owners"),
             expiries: key("expiries"),
+            claims: key("claims"),
             root_len: root.len(),
         }
     }

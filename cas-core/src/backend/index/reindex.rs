@@ -95,11 +95,7 @@ impl Indexing {
 
     /// The fields that the write removes from `status`.
     pub fn spoils<'s>(&self, status: &'s Status) -> impl Iterator<Item = &'s [u8]> + use<'s> {
-        let kept = self.kept();
-        let is_kept = move |field: &[u8]| {
-            kept.is_none_or(|kept| kept.iter().any(|it| Status::field(it.id).as_bytes() == field))
-        };
-        status.index_fields().filter(move |field| !is_kept(field))
+        self.kept().into_iter().flat_map(|kept| status.others_than(kept))
     }
 
     /// Makes `earlier` what has the effect of itself followed by `later`.

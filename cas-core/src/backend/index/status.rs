@@ -1,4 +1,4 @@
-use super::IndexId;
+use super::{IndexId, IndexSpec};
 use crate::model::Record;
 
 /// Which indexes of a family can be trusted, in one partition.
@@ -18,7 +18,7 @@ impl Status {
     /// would be taken for one from before.
     pub const OPEN_FIELD: &str = "open";
     /// What the field of each index begins with.
-    pub const INDEX_PREFIX: &str = "index:";
+    const INDEX_PREFIX: &str = "index:";
     /// What the field of a complete index holds.
     pub const BUILT: &str = "built";
 
@@ -36,9 +36,11 @@ impl Status {
         self.record.get(Self::OPEN_FIELD).is_some()
     }
 
-    /// The fields of the indexes that it has.
-    pub(crate) fn index_fields(&self) -> impl Iterator<Item = &[u8]> {
+    /// The fields of the indexes that it has, but for the `known` ones.
+    pub(crate) fn others_than(&self, known: &'static [IndexSpec]) -> impl Iterator<Item = &[u8]> {
+        let is_known =
+            move |name: &[u8]| known.iter().any(|it| Self::field(it.id).as_bytes() == name);
         let names = self.record.fields().map(|(name, _)| name);
-        names.filter(|name| name.starts_with(Self::INDEX_PREFIX.as_bytes()))
+        names.filter(move |name| name.starts_with(Self::INDEX_PREFIX.as_bytes()) && !is_known(name))
     }
 }

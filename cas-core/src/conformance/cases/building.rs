@@ -129,6 +129,16 @@ pub async fn any_write_by_a_program_without_the_index_is_noticed(scene: &Scene) 
     Ok(())
 }
 
+pub async fn a_query_by_a_program_with_fewer_indexes_spoils_none(scene: &Scene) -> Result<()> {
+    put_all(&scene.theirs, [Order::called(1, "a"), Order::called(2, "b")]).await?;
+    scene.set_fields("{shop}order:1", &[("cents", "5")]).await;
+    scene.evict(&scene.key("{shop}order:2")).await?;
+    let fewer = scene.ours.repository::<ByCents>();
+    assert!(fewer.find(ByCents::INDEXES.cents.eq(0)).first().await?.is_none());
+    assert_eq!((scene.theirs.holder_of("a").await?, scene.entry_count().await?), (Some(1), 3));
+    Ok(())
+}
+
 pub async fn a_write_without_the_index_cannot_hide_in_a_merged_commit(scene: &Scene) -> Result<()> {
     put_all(&scene.ours, [Order::new(1, 0)]).await?;
     let (orders, lacking) = (scene.ours.orders(), scene.ours.repository::<Unindexed>());
@@ -221,6 +231,9 @@ pub async fn an_entity_that_cannot_be_indexed_keeps_the_index_unbuilt(scene: &Sc
     assert_not_built(&scene.ours).await;
     orders.modify(&1, |order| order.reference = None).await?;
     assert_eq!(orders.migrate().await?.failed, 1);
+    assert_not_built(&scene.ours).await;
+    orders.delete(&3).await?;
+    assert_eq!(orders.migrate().await?.failed, 0);
     assert_eq!(scene.ours.ids_by_cents().await?, [1, 2]);
     Ok(())
 }

@@ -83,6 +83,16 @@ pub async fn a_transaction_can_swap_values_but_not_share_one(scene: &Scene) -> R
     Ok(())
 }
 
+pub async fn a_remembered_holder_that_has_moved_on_is_no_duplicate(scene: &Scene) -> Result<()> {
+    put_all(&scene.ours, [Order::called(1, "a"), Order::new(2, 0)]).await?;
+    scene.theirs.orders().modify(&1, call("c")).await?;
+    let claim = scene.ours.transaction(async |tx| {
+        tx.modify(&1, |order: &mut Order| order.cents += 1).await?;
+        tx.modify(&2, call("a")).await
+    });
+    claim.await
+}
+
 pub async fn a_value_is_free_once_its_holder_is_gone(scene: &Scene) -> Result<()> {
     let (ours, theirs) = (scene.ours.orders(), scene.theirs.orders());
     let take = async |id| ours.create(Order::called(id, "a")).await.map(drop);

@@ -13,7 +13,7 @@ use xxhash_rust::const_xxh3::xxh3_64_with_seed;
 ///
 /// Integers, floats, `bool`, `char`, strings, `Vec<u8>`, `Duration`, `SystemTime`, IP addresses and
 /// `Uuid` have it. So do the dates, times and decimals of `chrono`, `jiff`, `time` and `rust_decimal`,
-/// behind features of those names. `None` and NaN are in no index.
+/// behind features of those names. `None` and NaN are in no index, nor is a struct that holds one.
 ///
 /// Derive it for your own structs and unit enums. They sort as `#[derive(Ord)]` would have them.
 ///

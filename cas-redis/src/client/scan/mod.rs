@@ -17,6 +17,7 @@ use crate::client::slot::{slot_of, tagged_slot};
 use crate::client::topology::Topology;
 use cursor::{Cursor, Process};
 use slots::Slots;
+pub(crate) use visit::process_of;
 use visit::{Visit, visit};
 
 /// A scan that must begin again more often than this in a row would give its first keys for ever.

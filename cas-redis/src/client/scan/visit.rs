@@ -72,6 +72,14 @@ pub(super) async fn visit(
     Ok(Visit { keys, pass: Pass { covering, position, process, address } })
 }
 
+/// The run id of the primary of `key`, unless `INFO` is denied.
+pub(crate) async fn process_of(topology: &Arc<Topology>, key: &Key) -> Result<Option<String>> {
+    let (node, mut commands) = (topology.node(topology.slot_of(key)), Commands::with_capacity(32));
+    commands.begin("INFO", 1).text("server");
+    let replies = topology.send(&node, commands).await.map_err(|lost| lost.error)?;
+    Ok(replies.first().str().and_then(run_id).map(str::to_owned))
+}
+
 fn run_id(info: &str) -> Option<&str> {
     info.split_whitespace().find_map(|line| line.strip_prefix("run_id:"))
 }

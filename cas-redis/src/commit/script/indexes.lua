@@ -1,7 +1,7 @@
 -- Changes an entity's index entries, by the rules of `Commit::objection`. steps.lua follows this.
 --
 -- Reindex   a list, which is the `reindex` option of a step:
-local SITE = 1 -- the place of the status key. The entries, the owners and the expiries follow it.
+local SITE = 1 -- the place of the status key. Entries, owners, expiries and claims follow it.
 local OWNER_AT = 2 -- where the owner begins in the entity's key
 local ENTRIES = 3 -- all that the entity is to have, each after its length in two bytes
 local NEEDS_OPEN = 4
@@ -16,7 +16,7 @@ local NOT_OPEN, NOT_BUILT, TAKEN = 11, 12, 13
 -- judged, and all judged before any is written.
 local function indexer(statuses)
   local SENTINEL = '\255'
-  local this, is_tried, now = {}, {}, nil
+  local this, is_tried, has_claimed, now = {}, {}, {}, nil
 
   local function add_to(set, entries)
     local at = 1
@@ -63,6 +63,8 @@ local function indexer(statuses)
     end
   end
 
+  function this.grows(reindex) return reindex[ENTRIES] ~= '' and reindex[ENTRIES] ~= reindex.noted end
+
   -- Two writes that change nothing fail here, and not halfway through a commit, if a key has another
   -- type or the user may not run them. A full server allows the second after the first.
   function this.try_out(reindex)
@@ -75,6 +77,11 @@ local function indexer(statuses)
 
   function this.write(reindex)
     local site, owner, entries = reindex[SITE], reindex.owner, reindex[ENTRIES]
+    if reindex[CLAIMS] and not has_claimed[site] then
+      -- This aborts the claims that are under way in WATCH mode.
+      call('SET', KEYS[site + 4], '')
+      has_claimed[site] = call('DEL', KEYS[site + 4])
+    end
     local sorted, kept = KEYS[site + 1], add_to({}, entries)
     -- Add before removing: a key that vanishes for a moment in a migrating slot is lost.
     for entry in pairs(kept) do call('ZADD', sorted, '0', entry) end

@@ -53,9 +53,9 @@ impl<'a> Sites<'a> {
                 *place = Some(keys_before + keys.len());
             }
             if *is_reindexed {
-                let IndexKeys { entries, owners, expiries, .. } =
+                let IndexKeys { entries, owners, expiries, claims, .. } =
                     IndexKeys::new(root, indexing.family);
-                keys.extend([entries, owners, expiries]);
+                keys.extend([entries, owners, expiries, claims]);
             }
         }
         Self { sites, keys }

@@ -150,7 +150,8 @@ local function commit_runner(items, layouts, turns, statuses)
   end
 
   local function refuse_growth(_, at, options)
-    if first_to_set(at) <= items[at + LAST] or options.delay then error({ err = full }) end
+    local grows = first_to_set(at) <= items[at + LAST] or options.delay
+    if grows or options.reindex and indexes.grows(options.reindex) then error({ err = full }) end
   end
 
   local function end_turn(place, _, options)

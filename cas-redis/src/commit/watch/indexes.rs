@@ -1,8 +1,9 @@
 //! Indexes without a script.
 //!
-//! A write watches its family's status. One that claims a unique value also watches the entries, so it
-//! is tried again whenever the family's indexes change in its partition. The owners need no watch: an
-//! entity's note changes with its record, or else to the entries that the step has as `stale`.
+//! A write watches its family's status. If every claim watched the entries, it would lose to any other
+//! write. So it watches a guard of its value, which its rivals touch, and the one that all scripts'
+//! claims touch. The owners need no watch: an entity's note changes with its record, or else to the
+//! entries that the step has as `stale`.
 
 use cas_core::Record;
 use cas_core::backend::index::{Entries, Findings, IndexEntry, IndexKeys};
@@ -47,8 +48,8 @@ impl<'a> Indexed<'a> {
     pub fn add_keys(&self, pipeline: &mut Pipeline) {
         for (_, step, keys) in self.steps() {
             pipeline.arg(keys.status.as_str());
-            if step.reindex().is_some_and(|it| !it.claims.is_empty()) {
-                pipeline.arg(keys.entries.as_str());
+            for claim in step.reindex().iter().flat_map(|it| it.claims.iter()) {
+                pipeline.arg(keys.claims.as_str()).arg(guard(keys, claim));
             }
         }
     }
@@ -103,13 +104,17 @@ impl<'a> Indexed<'a> {
 
     /// Adds the writes. `now` is the server's time.
     pub fn apply(&self, pipeline: &mut Pipeline, surveyed: &Surveyed, now: u64) {
-        for (place, step, IndexKeys { status, entries, owners, expiries, .. }) in self.steps() {
+        for (place, step, keys) in self.steps() {
+            let IndexKeys { status, entries, owners, expiries, .. } = keys;
             let (Findings { status: found, noted, .. }, owner) =
                 (&surveyed.findings[place], owner_of(step));
             for field in step.indexing.iter().flat_map(|it| it.spoils(found)) {
                 pipeline.cmd("HDEL").arg(status.as_str()).arg(field);
             }
             let Some(reindex) = step.reindex() else { continue };
+            for guard in reindex.claims.iter().map(|claim| guard(keys, claim)) {
+                pipeline.cmd("SET").arg(&guard).arg("").cmd("DEL").arg(&guard);
+            }
             for entry in reindex.entries.iter() {
                 pipeline.cmd("ZADD").arg(entries.as_str()).arg(0).arg(entry.0);
             }
@@ -133,6 +138,11 @@ impl Surveyed {
     pub fn needs_time(&self) -> bool {
         self.lifetimes.iter().any(Option::is_some)
     }
+}
+
+/// Claims of one value share it, and others only by chance.
+fn guard(keys: &IndexKeys, claim: IndexEntry<'_>) -> String {
+    format!("{}:{:016x}", keys.claims, claim.values_hash())
 }
 
 fn owner_of(step: &Step) -> &str {
