@@ -167,7 +167,7 @@ async fn a_failover_that_loses_entries_spoils_their_build(mode: Mode) {
     heir.run(&["REPLICAOF", "NO", "ONE"]).await;
 
     // The walk through the entries begins once every entity has been indexed.
-    let is_audit = |r: &Request| r.contains("ZRANGE") && r.contains("LIMIT");
+    let is_audit = |r: &Request| r.name() == "ZRANGE";
     let mut has_indexed = false;
     let trap = proxy.once(
         move |r| {
@@ -203,7 +203,7 @@ async fn a_claim_by_watch_yields_to_a_rival_and_to_no_other_write(rivals_mode: M
     let ours = Mode::Watch.connect(&proxy.url()).await.repository();
     let theirs = rivals_mode.connect(&server.url()).await.repository();
     theirs.create(user(1, "Ada")).await.unwrap();
-    let is_exec = |r: &Request| r.contains("EXEC") && r.contains("ZADD");
+    let is_exec = |r: &Request| r.is_commit() && r.contains("_cas:owners");
 
     let (trap, watched) =
         (proxy.once(is_exec, Fault::StallRequest), || server.info::<String>("cmdstat_watch"));
