@@ -74,7 +74,7 @@ impl Call<'_> {
     /// The stored record under each key.
     pub(super) async fn read_all(&self, keys: &[Key]) -> Result<Vec<Record>> {
         let (engine, topic) = (&self.context.engine, self.topic.index);
-        let read = async || {
+        let read = || async {
             let ask = |state: &mut _| {
                 keys.iter().map(|it| engine.read(state, it.clone(), topic)).collect()
             };
@@ -85,7 +85,7 @@ impl Call<'_> {
             }
             Ok(records)
         };
-        self.query(|| read()).await
+        self.query(read).await
     }
 
     /// The stored record under the call's key, which is that of a `T`.

@@ -203,7 +203,7 @@ impl Indexes {
         decide: impl Fn(&Status) -> Action + Sync,
     ) -> Result<Status> {
         let call = self.begin("index")?;
-        let write = async || {
+        let write = || async {
             let sought = Sought::Entries { limit: 0, descending: false };
             let lookup = Lookup { keys: &site.keys, span: Span::all(), sought };
             let status = self.context.engine.backend.look_up(&[lookup]).await?.remove(0).status;
@@ -217,7 +217,7 @@ impl Indexes {
                 false => Err(Error::at(&site.keys.status, ErrorKind::Unavailable, "kept changing")),
             }
         };
-        call.query(|| write()).await
+        call.query(write).await
     }
 
     /// The status is the owner of the sentinel. That comes back only with a step that trusts no index.
