@@ -126,6 +126,20 @@ async fn a_dead_letter_is_stored_even_if_its_call_is_cancelled() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test(start_paused = true)]
+async fn messages_that_fail_for_ever_starve_no_others() -> Result<()> {
+    let store = MemoryStore::new();
+    publish(&store, Duration::ZERO, 0..10).await?;
+    let mut consumer = store.consumer(&JOBS, "a").redeliver_after(SECOND).max_deliveries(u32::MAX);
+    for _ in 0..100 {
+        if consumer.next().await?.message == 9 {
+            return Ok(());
+        }
+        sleep(2 * SECOND).await;
+    }
+    panic!("the last message never came");
+}
+
 #[test]
 fn a_consumer_goes_along_to_another_runtime() -> Result<()> {
     let [first, second] =

@@ -64,7 +64,7 @@ impl Context {
             Some(_) => String::new(),
             None => format!("{{{}}}:", slot::tag_for(slot::slot_of(stream.as_str()))),
         };
-        Key::from(&*format!("{prefix}{HELPER_PREFIX}:{kind}:{tag}{name}"))
+        Key::from(&*format!("{prefix}{HELPER_PREFIX}:{tag}{kind}:{name}"))
     }
 
     /// Commits `effects`, whose keys are final and in one slot.

@@ -116,6 +116,7 @@ macro_rules! __conformance_cases {
             only_the_attempt_that_is_committed_schedules
             it_comes_in_the_partition_of_its_commit
             an_outbox_without_a_hash_tag_can_delay_too
+            no_outbox_is_named_so_that_it_gets_the_messages_of_another
             a_delay_beyond_the_limit_is_refused
         }
         evolution {

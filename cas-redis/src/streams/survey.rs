@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cas_core::backend::{EntryId, Feed, Pending, Survey};
+use cas_core::backend::{EntryId, Feed, Pending, Survey, slot};
 use cas_core::{Error, ErrorKind, Result};
 
 use crate::backend::RedisBackend;
@@ -54,8 +54,11 @@ impl RedisBackend {
         Ok(survey)
     }
 
+    /// This needs no `MULTI`, which the user may lack. So another client can get in between.
     async fn clock_by_expiry(&self, feed: &Feed) -> Result<u64> {
-        let (mut read, key) = (redis::pipe(), format!("{}:clock", feed.bell));
+        let tag = slot::tag_for(self.topology.slot_of(&feed.stream));
+        let (mut read, key) =
+            (redis::pipe(), format!("{}clock:{{{tag}}}", self.topology.helper_prefix));
         read.cmd("SET").arg((&key, "", "PXAT", FAR_FUTURE));
         read.cmd("PTTL").arg(&key).cmd("DEL").arg(&key);
         match self.send(&feed.stream, Traffic::Ordinary, &read, &[]).await?.iter().nth(1) {

@@ -126,7 +126,7 @@ async fn what_other_programs_do_to_entries_stops_no_consumer(mode: Mode) {
 async fn a_lost_reply_neither_loses_a_message_nor_repeats_its_effect(mode: Mode) {
     let Rig { proxy, store, rival, .. } = &Rig::start(mode).await;
     let lose = |aim: fn(&Request) -> bool| proxy.once(aim, Fault::DropReply(Then::Cut));
-    let release = lose(|it| it.is_commit() && it.contains("_cas:delayed"));
+    let release = lose(|it| it.is_commit() && it.contains("delayed:jobs"));
     let (read, commit) = (lose(|it| it.name() == "XREADGROUP"), lose(commits_account_1));
     publish(rival, SOON, 1).await;
     let mut consumer = store.consumer(&JOBS, "a").redeliver_after(BRIEF);

@@ -76,8 +76,9 @@ impl<M> DeadLetter<M> {
     }
 
     fn removal(&self) -> Effect {
-        let (from, id) = (self.group.sources[self.source].feed.dead_letters.clone(), self.entry.id);
-        let guard = format!("{from}:{id}").as_str().into();
+        let (Source { feed, guards, .. }, id) = (&self.group.sources[self.source], self.entry.id);
+        let (from, guard) =
+            (feed.dead_letters.clone(), format!("{guards}:dead:{id}").as_str().into());
         Effect::Take(Box::new(Take { from, item: Item::Entry(id), guard }))
     }
 }

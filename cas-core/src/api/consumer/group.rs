@@ -28,7 +28,7 @@ pub(super) struct Source {
     /// The outbox's stream, where the messages were published.
     pub origin: Key,
     /// What the guards of the group's entries begin with.
-    guards: Key,
+    pub guards: Key,
     pub acks: Acks,
 }
 
@@ -117,10 +117,11 @@ impl Group {
 
     /// Moves messages from the schedule to the stream. Another consumer may be first, and move all.
     pub async fn release(&self, feed: &Feed, messages: Vec<Delayed>) -> Result<bool> {
+        let guards = self.context.companion_of(&feed.stream, "release");
         let mut effects = Vec::with_capacity(2 * messages.len());
         for message in messages {
             let (token, body) = message.token_and_body();
-            let guard = format!("{}:{}", feed.schedule, token.escape_ascii());
+            let guard = format!("{guards}:{}", token.escape_ascii());
             effects
                 .push(Effect::Append(Message { stream: feed.stream.clone(), body: body.into() }));
             let (from, item) = (feed.schedule.clone(), Item::Delayed(message));

@@ -20,6 +20,8 @@ use crate::model::{Entry, EntryId, Error, Result};
 
 /// The pending entries that one survey looks at.
 const SAMPLE: usize = 256;
+/// After so many redeliveries in a row, fresh messages get a turn.
+const REDELIVERIES_IN_A_ROW: u32 = 8;
 /// The time between surveys while messages flow. It grows with the time since the last one did.
 const SHORTEST_REST: Duration = Duration::from_millis(50);
 const LONGEST_REST: Duration = Duration::from_secs(30);
@@ -52,6 +54,8 @@ pub(super) struct Reader<'a> {
     source: &'a Source,
     has_fresh: bool,
     overdue: VecDeque<Pending>,
+    /// Since the last read of fresh messages.
+    redeliveries: u32,
     given: EntryId,
     bell: EntryId,
     /// When to survey again, if that needs no news from the backend.
@@ -79,6 +83,7 @@ impl<'a> Reader<'a> {
             source: &all.group.sources[place],
             has_fresh: false,
             overdue: VecDeque::new(),
+            redeliveries: 0,
             given: EntryId::default(),
             bell: EntryId::default(),
             survey_at: Some(Instant::now()),
@@ -260,7 +265,8 @@ impl<'a> Reader<'a> {
             self.survey().await?;
         }
         let (source, since) = (self.place, Instant::now());
-        let messages = match self.overdue.is_empty() {
+        let fresh_is_next = self.has_fresh && self.redeliveries >= REDELIVERIES_IN_A_ROW;
+        let messages = match self.overdue.is_empty() || fresh_is_next {
             true => self.fetch(count).await?,
             false => self.claim(count).await?,
         };
@@ -272,6 +278,7 @@ impl<'a> Reader<'a> {
 
     async fn fetch(&mut self, count: usize) -> Result<Vec<(Entry, u32)>> {
         let entries = self.all.group.streams().fetch(&self.source.feed, count).await?;
+        self.redeliveries = 0;
         self.note_flow(entries.len() == count);
         match entries.last() {
             Some(last) => self.given = last.id,
@@ -287,6 +294,7 @@ impl<'a> Reader<'a> {
         let Limits { redeliver_after, max_deliveries } = group.inbox.limits();
         let unused = self.overdue.iter().take(count).take_while(|it| it.deliveries == 0).count();
         let ids: Vec<_> = self.overdue.drain(..unused.max(1)).map(|pending| pending.id).collect();
+        self.redeliveries = self.redeliveries.saturating_add((unused == 0).into());
         self.note_flow(self.has_fresh);
         if self.overdue.is_empty() {
             self.survey_within(Duration::ZERO);

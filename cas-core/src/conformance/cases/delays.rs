@@ -6,6 +6,7 @@ use tokio::time::Instant;
 use super::consumers::{JOBS, MOMENT, SOON, assert_idle, member, publish, work};
 use super::*;
 use crate::Outbox;
+use crate::backend::slot;
 
 async fn publish_after(client: &Client, delay: Duration, jobs: &[u64]) -> Result<()> {
     let all = client.transaction(async |tx| {
@@ -92,6 +93,16 @@ pub async fn an_outbox_without_a_hash_tag_can_delay_too(scene: &Scene) -> Result
         assert_eq!(work(&mut scene.ours.consumer(&outbox, "a"), 2).await?, [0, 1]);
     }
     Ok(())
+}
+
+pub async fn no_outbox_is_named_so_that_it_gets_the_messages_of_another(
+    scene: &Scene,
+) -> Result<()> {
+    let tag = slot::tag_for(slot::slot_of(scene.key("plain").as_str()));
+    let (plain, tagged) = (Outbox::new("plain"), Outbox::named(format!("{{{tag}}}:plain")));
+    scene.theirs.transaction(async |tx| tx.publish_after(SOON, &plain, &1)).await?;
+    assert_idle(&mut scene.ours.consumer(&tagged, "a")).await;
+    work(&mut scene.ours.consumer(&plain, "a"), 1).await.map(drop)
 }
 
 pub async fn a_delay_beyond_the_limit_is_refused(scene: &Scene) -> Result<()> {
