@@ -35,25 +35,30 @@ impl Partitioning {
     pub fn new(settings: &Settings) -> Result<Self> {
         let namespace = settings.root_namespace()?;
         let key = Key::from(&*format!("{}partitions", settings.helper_prefix()));
-        Ok(Self { is_settled: namespace.partitions().is_none().into(), namespace, key })
+        Ok(Self { is_settled: false.into(), namespace, key })
     }
 
     /// Fails if the namespace is laid out otherwise. A backend that takes no writes just now can
     /// still be read, so then the count is stored before the first write.
     pub async fn open(&self, backend: &dyn Backend) -> Result<()> {
         let is_partitioned = self.namespace.partitions().is_some();
-        match backend.read(std::slice::from_ref(&self.key)).await.remove(0) {
-            Ok(record) if !record.is_absent() => return self.compare(&record),
-            Ok(_) if is_partitioned => {}
-            Err(error) if is_partitioned && error.kind() != ErrorKind::Rejected => {
-                return Err(error);
+        match self.check(backend).await {
+            Ok(true) if is_partitioned => {}
+            // A store without partitions starts beside a shard that is down, and asks before it writes.
+            Err(error) if !is_partitioned && error.kind() == ErrorKind::Unavailable => {
+                return Ok(());
             }
-            Ok(_) | Err(_) => return Ok(()),
+            checked => return checked.map(drop),
         }
-        if let Some(key) = self.find_unpartitioned(backend).await {
-            let message = "this entity is in the namespace, but in no partition: open the namespace \
-                without `partitions`, or copy it into a new one that has them";
-            return Err(Error::at(&key, ErrorKind::Configuration, message));
+        match self.find_stray(backend).await {
+            Ok(Some(key)) => {
+                let message = "this entity is in the namespace, but in none of these partitions: open \
+                    the namespace as it was written, or copy it into a new one";
+                return Err(Error::at(&key, ErrorKind::Configuration, message));
+            }
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+            // The user may not scan.
+            Ok(None) | Err(_) => {}
         }
         self.store(backend).await.map_or(Ok(()), |stored| self.compare(&stored))
     }
@@ -62,6 +67,9 @@ impl Partitioning {
     pub async fn admit_write(&self, backend: &dyn Backend, key: &Key) -> Result<()> {
         if self.is_settled.load(Ordering::Relaxed) || *key == self.key {
             return Ok(());
+        }
+        if self.namespace.partitions().is_none() {
+            return Box::pin(self.check(backend)).await.map(drop);
         }
         match Box::pin(self.store(backend)).await {
             Ok(stored) => self.compare(&stored),
@@ -73,6 +81,18 @@ impl Partitioning {
                 Err(Error::new(ErrorKind::Unavailable, message))
             }
         }
+    }
+
+    /// Compares the stored count if there is one, and says whether there is known to be none.
+    async fn check(&self, backend: &dyn Backend) -> Result<bool> {
+        let is_absent = match backend.read(std::slice::from_ref(&self.key)).await.remove(0) {
+            Ok(record) if !record.is_absent() => return self.compare(&record).map(|()| false),
+            Ok(_) => true,
+            Err(error) if error.kind() == ErrorKind::Rejected => false,
+            Err(error) => return Err(error),
+        };
+        self.is_settled.store(self.namespace.partitions().is_none(), Ordering::Relaxed);
+        Ok(is_absent)
     }
 
     /// Stores the count unless there is one, and gives the record that stands.
@@ -101,7 +121,8 @@ impl Partitioning {
             }
             (Some(count), ours) => format!(
                 "the namespace has {count} partitions, and this store has {}: open it with \
-                 `Settings::partitions({count})`, or copy it into a new namespace",
+                 `Settings::partitions({count})`, or copy it into a new namespace; if it holds \
+                 nothing yet, delete this key",
                 ours.map_or("none".into(), |ours| ours.to_string())
             ),
             (None, _) => "the key does not hold the count of the namespace's partitions".into(),
@@ -109,25 +130,24 @@ impl Partitioning {
         Err(Error::at(&self.key, ErrorKind::Configuration, message))
     }
 
-    /// A record that this library wrote in the namespace without partitions. A user who may not scan
-    /// finds none.
-    async fn find_unpartitioned(&self, backend: &dyn Backend) -> Option<Key> {
-        let (root, partitioned) = (self.namespace.root(), self.namespace.keys_from(""));
-        let mut cursor = None;
+    /// A record that this library wrote in the namespace with other partitions, or none.
+    async fn find_stray(&self, backend: &dyn Backend) -> Result<Option<Key>> {
+        let (root, mut cursor) = (KeyPrefix::from(self.namespace.root()), None);
         for _ in 0..SAMPLED_PAGES {
-            let mut page = backend.scan(&KeyPrefix::from(root), cursor.as_deref()).await.ok()?;
-            page.keys.retain(|key| *key != self.key && !partitioned.matches(key.as_str()));
+            let mut page = backend.scan(&root, cursor.as_deref()).await?;
+            page.keys.retain(|key| *key != self.key && !self.namespace.has_partition_of(key));
             page.keys.truncate(SAMPLED_KEYS_OF_PAGE);
             if !page.keys.is_empty() {
                 let records = backend.read_first(&page.keys, 1 << 20).await;
                 let is_ours =
                     |read: &Result<Record>| read.as_ref().is_ok_and(|it| it.version().is_some());
                 if let Some(at) = records.iter().position(is_ours) {
-                    return Some(page.keys.swap_remove(at));
+                    return Ok(Some(page.keys.swap_remove(at)));
                 }
             }
-            cursor = Some(page.next?);
+            let Some(next) = page.next else { break };
+            cursor = Some(next);
         }
-        None
+        Ok(None)
     }
 }

@@ -287,6 +287,7 @@ macro_rules! __conformance_cases {
             a_repeat_gets_it_whatever_its_closure_would_do_now
             a_result_is_kept_though_nothing_else_was_written
             a_refusal_is_not_remembered
+            a_refusal_stops_a_first_commit_that_is_still_on_its_way
             racing_repeats_are_applied_once_in_any_slots
             a_late_commit_loses_to_a_repeat_in_another_slot
             a_crowd_of_requests_on_one_key_loses_none
@@ -366,6 +367,7 @@ macro_rules! __conformance_cases {
             a_key_that_changes_type_before_the_commit_is_left_alone
         }
         watching {
+            an_absence_that_could_not_be_given_comes_again
             every_kind_of_change_is_given
             an_expiry_is_given
             the_first_state_is_current_although_others_watch

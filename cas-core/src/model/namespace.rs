@@ -125,6 +125,11 @@ impl Namespace {
         }
     }
 
+    /// Whether `key` has the tag of one of these partitions.
+    pub(crate) fn has_partition_of(&self, key: &Key) -> bool {
+        self.0.tags.iter().any(|tag| tag == self.tag_of(key))
+    }
+
     /// Whether two keys are in one partition, if only by chance.
     pub fn share_partition(&self, key: &Key, other: &Key) -> bool {
         self.tag_of(key) == self.tag_of(other)

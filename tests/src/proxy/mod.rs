@@ -115,8 +115,13 @@ impl Proxy {
     /// Closes every open connection and leads new ones to `server`, as a managed service does when
     /// it fails over.
     pub fn point_at(&self, server: SocketAddr) {
-        self.control.lock().upstream = Some(server);
+        self.lead_new_connections_to(server);
         self.kill_connections();
+    }
+
+    /// The same for a service that leaves the open connections as they are.
+    pub fn lead_new_connections_to(&self, server: SocketAddr) {
+        self.control.lock().upstream = Some(server);
     }
 
     /// Closes every open connection.

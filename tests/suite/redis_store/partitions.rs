@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cas_core::{ErrorKind, Expiry, Outbox, Repository, Result, Settings};
 use cas_redis::RedisStore;
-use cas_tests::{Cluster, Server};
+use cas_tests::{Cluster, Fault, Proxy, Server};
 use futures_util::TryStreamExt;
 
 use super::rig::*;
@@ -74,6 +74,9 @@ async fn a_namespace_opens_only_with_its_own_count(mode: Mode) {
     for other in [None, Some(1), Some(16)] {
         fails(open(mode, url, other).await, ErrorKind::Configuration, &["partitions(8)"]);
     }
+    open_accounts(&open(mode, url, Some(8)).await.unwrap(), [1]).await;
+    server.run(&["DEL", "shop:_cas:partitions"]).await;
+    fails(open(mode, url, Some(16)).await, ErrorKind::Configuration, &["account:1"]);
     open(mode, url, Some(8)).await.unwrap();
 
     // What other programs keep in the namespace is no obstacle, but our own entities are.
@@ -138,4 +141,16 @@ async fn a_namespace_is_copied_from_one_server_into_a_partitioned_cluster() {
             .map(|left| left.as_secs().div_ceil(600) * 10)
     };
     assert_eq!((minutes(7).await, minutes(8).await), (Some(60), None));
+}
+
+#[tokio::test]
+async fn a_store_that_could_not_read_the_count_does_so_before_it_writes() {
+    let server = Server::start().await;
+    open(Mode::Script, &server.url(), Some(8)).await.unwrap();
+    let proxy = Proxy::start(&server).await;
+    let loading = Fault::Intercept("-LOADING the dataset\r\n");
+    let _trap = proxy.once(|r| r.contains("_cas:partitions"), loading);
+    let store = open(Mode::Script, &proxy.url(), None).await.unwrap();
+    let put = store.repository().put(Account::empty(1)).await;
+    fails(put, ErrorKind::Configuration, &["partitions(8)"]);
 }

@@ -65,3 +65,16 @@ async fn on_a_cluster_the_result_is_beside_the_entity_and_its_pointer_outlives_i
     assert!((86_000..=86_400).contains(&result_left));
     assert!(first.query::<u64>(&["TTL", home]).await > result_left);
 }
+
+#[tokio::test]
+async fn a_repeat_that_would_refuse_finds_a_result_whose_pointer_was_lost() {
+    let cluster = Cluster::start().await;
+    let store = Mode::Script.connect(&cluster.url()).await;
+    let open = async |store: &StoreHandle| {
+        store.transaction_once("open", async |tx| tx.create(Account::empty(1)).await).await
+    };
+    open(&store).await.unwrap();
+    let home = "_cas:request:open";
+    assert_eq!(cluster.primary_of(home).await.query::<u8>(&["DEL", home]).await, 1);
+    open(&Mode::Script.connect(&cluster.url()).await.into()).await.unwrap();
+}

@@ -53,7 +53,7 @@ async fn ten_thousand_watchers_share_a_connection_and_read_only_what_changes() {
     proxy.reset_counts();
     open_accounts(&rival, [10]).await;
     watchers[0].sees(Some(0)).await;
-    eventually("the tracker is examined", || async { proxy.count("PING") > 0 }).await;
+    eventually("the tracker is examined", || async { proxy.count("HELLO") > 0 }).await;
     // A watcher that finds the state waiting has it read once more.
     assert!(proxy.count("HGETALL") <= 2);
     watchers[1].sees(Some(0)).await;
@@ -198,4 +198,18 @@ async fn a_proxy_that_knows_no_resp3_is_asked_once_and_polled() {
     set_balance(&server, 1).await;
     watchers[0].sees(Some(1)).await;
     assert_eq!(proxy.count("HELLO"), 1);
+}
+
+#[tokio::test]
+async fn a_watch_leaves_a_demoted_primary_that_keeps_its_connections() {
+    let Rig { server, proxy, store, .. } = Rig::start(Mode::Script).await;
+    let (heir, bystander) = (server.start_replica().await, Server::start().await);
+    let mut watcher = Watcher::of(&store, 1, Some(0)).await;
+    heir.run(&["REPLICAOF", "NO", "ONE"]).await;
+    proxy.lead_new_connections_to(heir.address());
+    // It follows a server that refuses it, so it gets no news.
+    bystander.run(&["CONFIG", "SET", "requirepass", "secret"]).await;
+    server.run(&["REPLICAOF", "127.0.0.1", &bystander.port().to_string()]).await;
+    set_balance(&heir, 7).await;
+    watcher.sees(Some(7)).await;
 }

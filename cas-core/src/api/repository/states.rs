@@ -29,7 +29,10 @@ impl<T: Versioned> Repo<T> {
         let states = stream::unfold(Some((self.clone(), subscription)), async |watcher| {
             let (repo, mut subscription) = watcher?;
             let state = match subscription.next().await {
-                Ok(record) => repo.state_in(subscription.key(), &record).await,
+                Ok(record) => {
+                    let state = repo.state_in(subscription.key(), &record).await;
+                    state.inspect_err(|error| subscription.failed(error))
+                }
                 Err(error) => Err(error),
             };
             let watcher = (!is_final(&state)).then_some((repo, subscription));

@@ -31,6 +31,8 @@ struct Once<'a, C> {
     closure: C,
     /// Where the latest attempt was to keep its result.
     target: Option<Key>,
+    /// Where the latest attempt that refused would have kept one.
+    refused_at: Option<Key>,
     /// Whether the request's home was found to point elsewhere.
     is_pointed: bool,
     /// The target that the home was last made to point at, and the version seen there before that.
@@ -56,7 +58,14 @@ where
     F: Future<Output = Result<R, E>> + Send,
 {
     let request = &Request::new(context, segment?);
-    let mut once = Once { request, closure, target: None, is_pointed: false, pointed_at: None };
+    let mut once = Once {
+        request,
+        closure,
+        target: None,
+        refused_at: None,
+        is_pointed: false,
+        pointed_at: None,
+    };
     let looks_first = context.repeats.are_likely() || request.seems_used();
     let mut lead = looks_first.then(|| request.home.clone());
     loop {
@@ -81,7 +90,7 @@ where
             Err(error) => error.into(),
         };
         // Only now is it certain that what the closure saw was committed, and with it any result.
-        return Box::pin(request.result_at(request.home.clone())).await?.ok_or(refusal);
+        return Box::pin(request.result_or_fence(once.refused_at)).await?.ok_or(refusal);
     }
 }
 
@@ -106,6 +115,9 @@ where
             return Ok(Attempt::unproposed(Ending::Preceded(key)));
         }
         let output = read_set.run(call, &mut self.closure).await;
+        if output.is_err() {
+            self.refused_at = Some(self.request.target(read_set.settle_place()?.as_ref(), false));
+        }
         let patch = output.as_ref().ok().map(|it| codec::encode_result(&self.request.home, it));
         if let Some(patch) = patch
             && let Some(key) = self.record(call, read_set, patch?).await?

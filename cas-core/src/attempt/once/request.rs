@@ -23,7 +23,7 @@ use crate::model::{
 };
 
 const POINTER_FIELD: &str = "at";
-/// Pointers and fences outlast a result by two deadlines and this, for a commit that is under way.
+/// A fence lasts for two deadlines and this, which no commit under way does. A pointer outlasts a result by as much.
 const SPARE_LIFETIME: Duration = Duration::from_secs(60);
 /// How long a rival in another slot is left to commit before it is fenced off. It doubles each time,
 /// so that two do not keep stopping each other.
@@ -50,7 +50,7 @@ impl Entry {
         match record.get(POINTER_FIELD).map(str::from_utf8) {
             Some(Ok(target)) => Ok(Self::Pointer(target.into())),
             _ if codec::has_result(record) => Ok(Self::Result),
-            _ if record.fields().len() == 0 => Ok(Self::Nothing),
+            _ if is_open(record) => Ok(Self::Nothing),
             _ => Err(not_a_request(key)),
         }
     }
@@ -120,6 +120,32 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// The committed result, or else a fence against any commit that is still on its way, so that a
+    /// refusal is final. The result is also looked for at `target`, in case its pointer was lost.
+    pub async fn result_or_fence<R: Storable>(&self, target: Option<Key>) -> Result<Option<R>> {
+        let mut leads = Vec::from_iter(target.filter(|it| *it != self.home));
+        leads.push(self.home.clone());
+        while let Some(key) = leads.pop() {
+            let found = match self.fence(&key, Guess::Absent).await {
+                // A server that takes no writes takes none of that commit's either, for now.
+                Err(error) if error.kind() == ErrorKind::Rejected => {
+                    self.update(&key, Guess::Nothing, |_| None).await?
+                }
+                found => found?,
+            };
+            match Entry::of(&key, &found)? {
+                Entry::Nothing => {}
+                Entry::Pointer(at) if key == self.home && at != key => {
+                    leads.retain(|lead| *lead != at);
+                    leads.push(at);
+                }
+                Entry::Pointer(_) => return Err(not_a_request(&key)),
+                Entry::Result => return self.result_at(key).await,
+            }
+        }
+        Ok(None)
+    }
+
     /// Makes the home point at `target`, or gives the key of a result that is in the way. `own` is a
     /// target that this call has given up.
     pub async fn point_at(&self, target: &Key, own: Option<&Key>) -> Result<Option<Key>> {
@@ -145,12 +171,15 @@ impl<'a> Request<'a> {
                 sleep(patience.mul_f32(1.0 + fastrand::f32()).min(self.time_left()?)).await;
                 patience *= 2;
             }
-            let is_open = |found: &Record| found.fields().len() == 0;
-            if !is_open(&self.prepare(&rival, Guess::Nothing, &Patch::default(), is_open).await?) {
+            if !is_open(&self.fence(&rival, Guess::Nothing).await?) {
                 return Ok(Some(rival));
             }
             fenced = Some(found.version());
         }
+    }
+
+    async fn fence(&self, key: &Key, guess: Guess) -> Result<Record> {
+        self.prepare(key, guess, &Patch::default(), is_open).await
     }
 
     /// Writes a pointer or a fence, if the record that it gives `is_fit` for one.
@@ -162,7 +191,10 @@ impl<'a> Request<'a> {
         is_fit: impl Fn(&Record) -> bool + Sync,
     ) -> Result<Record> {
         let spare = 2 * self.context.policy.deadline + SPARE_LIFETIME;
-        let lifetime = self.context.settings.request_key_lifetime + spare;
+        let lifetime = match patch.changes().len() {
+            0 => spare,
+            _ => spare + self.context.settings.request_key_lifetime,
+        };
         let write =
             |found: &Record| is_fit(found).then(|| rewrite(found, patch, Ttl::Set(lifetime)));
         // Whatever became of it, nothing of the caller's has been written.
@@ -199,6 +231,10 @@ impl<'a> Request<'a> {
         let left = Some(self.deadline.duration_since(Instant::now())).filter(|it| !it.is_zero());
         left.ok_or_else(|| Error::at(&self.home, ErrorKind::Timeout, "the deadline passed"))
     }
+}
+
+fn is_open(found: &Record) -> bool {
+    found.fields().len() == 0
 }
 
 fn rewrite(found: &Record, patch: &Patch, ttl: Ttl) -> Update {

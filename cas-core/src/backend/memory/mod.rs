@@ -17,6 +17,7 @@ use crate::backend::index::{Found, Lookup};
 use crate::backend::{
     Backend, Commit, CommitOutcome, Page, Step, Streams, Tracking, TurnOutcome, TurnRequest,
 };
+use crate::entity::codec;
 use crate::model::{Error, ErrorKind, Key, KeyPrefix, Record, Result, slot};
 pub(crate) use data::Data;
 
@@ -90,10 +91,12 @@ impl MemoryBackend {
     }
 }
 
-/// Whether the library makes this commit for its indexes, so that no caller would see it fail.
+/// Whether the library makes this commit for its indexes or request keys, so that no caller would see
+/// it fail.
 fn is_upkeep(commit: &Commit) -> bool {
-    let is_upkeep = |step: &Step| {
-        step.indexing.as_ref().is_some_and(|it| it.kept().is_none() || !step.action.writes())
+    let is_upkeep = |step: &Step| match &step.indexing {
+        Some(indexing) => indexing.kept().is_none() || !step.action.writes(),
+        None => step.action.result().is_some_and(|record| !codec::has_result(record)),
     };
     commit.effects.is_empty() && commit.steps.iter().all(is_upkeep)
 }

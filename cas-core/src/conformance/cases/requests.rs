@@ -1,7 +1,7 @@
 //! Transactions under a request key. On a Cluster, each bank is in another slot than the key's home.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -85,6 +85,32 @@ pub async fn a_refusal_is_not_remembered(scene: &Scene) -> Result<()> {
     assert_fails(refused.await, REFUSED);
     assert_eq!(credit_once(&scene.ours, "pay", "zenith").await?, ("zenith".into(), 1));
     assert_eq!(total(scene, [BANK, "zenith"]).await?, 1);
+    Ok(())
+}
+
+pub async fn a_refusal_stops_a_first_commit_that_is_still_on_its_way(scene: &Scene) -> Result<()> {
+    let is_on_sale = AtomicBool::new(true);
+    let pay = async |store: &StoreHandle, request: &str| {
+        let pay =
+            store.transaction_once(request, async |tx| match is_on_sale.load(Ordering::Relaxed) {
+                true => credit(tx, BANK).await,
+                false => Err(refusal()),
+            });
+        pay.await
+    };
+    // A rehearsal counts the writes. On a Cluster the pointer's comes before the commit.
+    let (tap, writes_left) = (&scene.ours.tap, AtomicU32::new(0));
+    let count = async || writes_left.fetch_add(1, Ordering::Relaxed);
+    tap.before_each_write(count, pay(&scene.ours, "rehearsal")).await?;
+
+    let overtake = async || {
+        if writes_left.fetch_sub(1, Ordering::Relaxed) == 1 {
+            is_on_sale.store(false, Ordering::Relaxed);
+            assert_fails(pay(&scene.theirs, "pay").await, REFUSED);
+        }
+    };
+    assert_fails(tap.before_each_write(overtake, pay(&scene.ours, "pay")).await, REFUSED);
+    assert_eq!(total(scene, [BANK]).await?, 1);
     Ok(())
 }
 

@@ -21,6 +21,22 @@ async fn next_balance(states: &mut States<Account>) -> Result<Option<i64>> {
     Ok(next(states).await?.map(|account| account.value.balance))
 }
 
+pub async fn an_absence_that_could_not_be_given_comes_again(scene: &Scene) -> Result<()> {
+    #[derive(Versioned, Clone, Debug)]
+    struct Page {
+        id: String,
+    }
+
+    // An id that is escaped takes one more call, for which a full store has no room.
+    let store = scene.open(|settings| settings.max_waiting_calls(1)).await;
+    let mut states = store.repository::<Page>().watch("a:b");
+    let stalled = store.stall(store.accounts.create(Account::new(ID, 0))).await;
+    assert_fails(next(&mut states).await, ErrorKind::Overloaded);
+    stalled.resume().await?;
+    assert!(next(&mut states).await?.is_none());
+    Ok(())
+}
+
 pub async fn every_kind_of_change_is_given(scene: &Scene) -> Result<()> {
     let mut states = scene.ours.accounts.watch(&ID);
     assert_eq!(next(&mut states).await?, None);

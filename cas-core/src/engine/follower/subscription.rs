@@ -1,15 +1,19 @@
 //! One watcher's place in a follower.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::task::yield_now;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{Follower, Reading, is_no_news, is_outage, timed_out};
 use crate::engine::Engine;
-use crate::model::Key;
+use crate::model::{Error, Key};
+
+/// A store that is overloaded would fail again at once.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Subscription {
     engine: Arc<Engine>,
@@ -19,20 +23,31 @@ pub(crate) struct Subscription {
     deadline: Duration,
     follower: Option<Follower>,
     told: Option<Reading>,
+    must_pause: bool,
 }
 
 impl Subscription {
     /// Nothing happens until the first call of [`next`](Self::next).
     pub fn new(engine: Arc<Engine>, key: Key, topic: usize, deadline: Duration) -> Self {
-        Self { engine, key, topic, deadline, follower: None, told: None }
+        Self { engine, key, topic, deadline, follower: None, told: None, must_pause: false }
     }
 
     pub fn key(&self) -> &Key {
         &self.key
     }
 
+    /// Notes that the watcher got `error` in place of the last record. After an outage that comes again.
+    pub fn failed(&mut self, error: &Error) {
+        if is_outage(error) {
+            (self.told, self.must_pause) = (Some(Err(error.clone())), true);
+        }
+    }
+
     /// The key's record, once that differs from what this last gave.
     pub async fn next(&mut self) -> Reading {
+        if mem::take(&mut self.must_pause) {
+            sleep(PAUSE_AFTER_FAILURE).await;
+        }
         loop {
             let here = Handle::current().id();
             let held = self.follower.take().filter(|follower| follower.runtime == here);

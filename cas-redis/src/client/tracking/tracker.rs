@@ -27,6 +27,7 @@ pub(super) struct Tracker {
     /// The id of the connection that reads were using when this one was opened. Once that has been
     /// replaced, the same address may lead them to another server.
     companion: u64,
+    was_primary: bool,
     /// Taking it closes the connection, and gives notice for every key.
     open: Mutex<Option<Open>>,
 }
@@ -46,17 +47,19 @@ impl Tracker {
             Error::new(ErrorKind::Configuration, "a connection of redis-rs gives no notices")
         })?;
         // In RESP2, notices would need a second connection.
+        let mut was_primary = false;
         for words in [&["HELLO", "3"][..], &["CLIENT", "TRACKING", "ON"]] {
             let replies = connection.send(command(words), topology.timeout()).await;
             let replies = replies.map_err(|loss| cannot_connect(&node.address, loss.cause))?;
             if let Some(rejection) = Rejection::of(replies.first()) {
                 return Err(rejection.error());
             }
+            was_primary |= is_primary(&replies);
         }
         let open =
             Mutex::new(Some(Open { connection, keys: TrackedKeys::default(), was_used: false }));
         let (topology, node) = (Arc::clone(topology), Arc::clone(node));
-        let tracker = Arc::new(Self { topology, node, companion, open });
+        let tracker = Arc::new(Self { topology, node, companion, was_primary, open });
         tokio::spawn(Keeper(Arc::downgrade(&tracker)).run(pushes));
         Ok(tracker)
     }
@@ -112,7 +115,13 @@ impl Tracker {
             (mem::take(was_used) || !keys.is_empty()).then_some(())?;
         }
         let reads = node.shared_for(Traffic::Ordinary, Some(self.companion)).await.ok()?.id();
-        (reads == self.companion && !self.ask(&["PING"]).await?.first_is_error()).then_some(())
+        let hello = self.ask(&["HELLO", "3"]).await.filter(|it| !it.first_is_error())?;
+        // Behind one address, a primary that is demoted may keep its connections.
+        if self.was_primary && !is_primary(&hello) {
+            node.disconnect();
+            return None;
+        }
+        (reads == self.companion).then_some(())
     }
 }
 
@@ -141,6 +150,12 @@ impl Drop for Keeper {
     fn drop(&mut self) {
         drop(self.0.upgrade().and_then(|tracker| tracker.open.lock().take()));
     }
+}
+
+/// Whether `replies` is that of a primary to `HELLO`.
+fn is_primary(replies: &Replies) -> bool {
+    let words = replies.first().list().into_iter().flatten().map(Reply::str);
+    words.skip_while(|word| *word != Some("role")).nth(1) == Some(Some("master"))
 }
 
 fn command(words: &[&str]) -> Commands {
