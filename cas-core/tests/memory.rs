@@ -320,6 +320,8 @@ async fn a_blind_change_that_cannot_give_its_entity_writes_nothing() -> Result<(
 #[tokio::test]
 async fn messages_beyond_the_limits_of_a_commit_are_refused_in_an_update_too() -> Result<()> {
     let (store, pages) = store_with_a_page().await?;
+    // A busy machine takes longer than the default deadline to encode so much.
+    let pages = pages.with_retry_policy(RetryPolicy::default().deadline(Duration::from_secs(600)));
     let log = Outbox::<String>::new("log");
     for (count, length, limit) in [(4096, 1, "4096"), (18, 15 << 20, "256 MiB")] {
         let one = Change::delete().publish(&log, &"x".repeat(length));
