@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cas_core::{ErrorKind, Result, StoreHandle, Stored};
-use cas_tests::{Cluster, Fault, Network, Proxy, Sentinels, Server, eventually};
+use cas_tests::{Cluster, Fault, Network, Proxy, Sentinels, Server, Then, eventually};
 use futures_util::future::join_all;
 use futures_util::stream::{BoxStream, StreamExt};
 use tokio::time::timeout;
@@ -112,10 +112,22 @@ async fn a_watcher_catches_up_after_a_cut_a_silence_and_a_restart() {
 }
 
 #[tokio::test]
+async fn a_tracker_that_alone_goes_silent_is_replaced() {
+    let hasty = |builder: cas_redis::Builder| builder.response_timeout(Duration::from_secs(1));
+    let Rig { server, proxy, store, .. } = &Rig::with(Mode::Script, hasty).await;
+    let mut watcher = Watcher::of(store, 1, Some(0)).await;
+    let silence =
+        proxy.once(|request| request.name() == "HELLO", Fault::DropRequest(Then::Silence));
+    silence.fired().await;
+    set_balance(server, 1).await;
+    watcher.sees(Some(1)).await;
+}
+
+#[tokio::test]
 async fn a_watcher_follows_the_other_calls_to_a_new_server_behind_one_address() {
     let Rig { server, proxy, store, .. } = &Rig::start(Mode::Script).await;
     let (mut watcher, successor) = (Watcher::of(store, 1, Some(0)).await, Server::start().await);
-    proxy.point_at(successor.address());
+    proxy.lead_new_connections_to(successor.address());
     let _trap = proxy.once(commits_account_1, Fault::Intercept("-READONLY a replica now\r\n"));
     set_balance(&successor, 10).await;
     assert_eq!(credit(store, 1).await.unwrap(), 11);
@@ -191,13 +203,13 @@ async fn a_proxy_that_knows_no_resp3_is_asked_once_and_polled() {
     let server = Server::start().await;
     let proxy = Proxy::start(&server).await;
     let unknown = Fault::Intercept("-ERR unknown command 'HELLO'\r\n");
-    let _trap = proxy.always(move |request| request.contains("HELLO").then_some(unknown));
+    let _trap = proxy.always(move |request| (request.name() == "HELLO").then_some(unknown));
     let store = Mode::Script.connect(&proxy.url()).await;
     proxy.reset_counts();
     let mut watchers = join_all((1..100).map(|id| Watcher::of(&store, id, None))).await;
     set_balance(&server, 1).await;
     watchers[0].sees(Some(1)).await;
-    assert_eq!(proxy.count("HELLO"), 1);
+    assert_eq!((proxy.count("HELLO"), trackers(&server).await), (1, 0));
 }
 
 #[tokio::test]
