@@ -7,6 +7,7 @@ use std::fmt;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::attempt::Context;
@@ -62,7 +63,9 @@ pub struct Query<T> {
 }
 
 /// Some results of a [`Query`].
-#[derive(Clone, Debug)]
+///
+/// With serde it is `{"items": [..], "next": ..}`, so a handler can return it as it is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Page<T> {
     /// As many as were asked for, unless they are the last.
     pub items: Vec<Stored<T>>,
