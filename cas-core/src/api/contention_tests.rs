@@ -23,26 +23,28 @@ struct Counter {
 }
 
 /// A store whose every answer takes a round trip.
-struct Distant(MemoryStore);
+struct Distant(MemoryStore, Duration);
 
-async fn delayed<T>(answer: impl Future<Output = T>) -> T {
-    let answer = answer.await;
-    sleep(ROUND_TRIP).await;
-    answer
+impl Distant {
+    async fn delayed<T>(&self, answer: impl Future<Output = T>) -> T {
+        let answer = answer.await;
+        sleep(self.1).await;
+        answer
+    }
 }
 
 #[async_trait]
 impl Backend for Distant {
     async fn read(&self, keys: &[Key]) -> Vec<Result<Record>> {
-        delayed(self.0.context.engine.backend.read(keys)).await
+        self.delayed(self.0.context.engine.backend.read(keys)).await
     }
 
     async fn commit(&self, commits: &[Commit], replicas: u32) -> Vec<Result<CommitOutcome>> {
-        delayed(self.0.context.engine.backend.commit(commits, replicas)).await
+        self.delayed(self.0.context.engine.backend.commit(commits, replicas)).await
     }
 
     async fn turn(&self, requests: &[TurnRequest]) -> Vec<Result<TurnOutcome>> {
-        delayed(self.0.context.engine.backend.turn(requests)).await
+        self.delayed(self.0.context.engine.backend.turn(requests)).await
     }
 
     async fn look_up(&self, lookups: &[Lookup<'_>]) -> Result<Vec<Found>> {
@@ -69,6 +71,8 @@ enum Work {
     SlowUpdate,
     SlowTransfer,
     Locked,
+    /// A transaction on a busy key and a new one.
+    Sale,
 }
 
 impl Work {
@@ -85,6 +89,14 @@ impl Work {
             Self::Update => counters.modify(&id, add).await.map(|_| 1),
             Self::SlowUpdate => counters.update_async(&id, add_slowly).await.map(|_| 1),
             Self::Locked => counters.update_locked(&id, add_slowly).await.map(|_| 1),
+            Self::Sale => {
+                let receipt = Counter { id: random.u32(keys..), count: 0 };
+                let sale = store.transaction(async |tx| {
+                    tx.modify(&id, add).await?;
+                    tx.put(receipt.clone()).await.map(|()| 1)
+                });
+                sale.await
+            }
             Self::Transfer | Self::SlowTransfer => {
                 let other = (id + random.u32(1..keys)) % keys;
                 let transfer = store.transaction(async |tx| {
@@ -100,13 +112,24 @@ impl Work {
     }
 }
 
-/// Runs each work in a loop, on the stores in turn, and checks the sum and the slowest call.
 async fn contend(keys: u32, stores: usize, works: &[(Work, usize)], slowest_allowed_ms: u64) {
+    contend_across(ROUND_TRIP, keys, stores, works, slowest_allowed_ms).await;
+}
+
+/// Runs each work in a loop, on the stores in turn, and checks the sum and the slowest call.
+async fn contend_across(
+    round_trip: Duration,
+    keys: u32,
+    stores: usize,
+    works: &[(Work, usize)],
+    slowest_allowed_ms: u64,
+) {
     fastrand::seed(7);
     let memory = MemoryStore::new();
     let counters = memory.repository::<Counter>();
     counters.create_many((0..keys).map(|id| Counter { id, count: 0 })).await;
-    let open = |_| StoreHandle::new(Distant(memory.clone()), Settings::default()).unwrap();
+    let open =
+        |_| StoreHandle::new(Distant(memory.clone(), round_trip), Settings::default()).unwrap();
     let stores: Vec<StoreHandle> = (0..stores).map(open).collect();
     let end = Instant::now() + Duration::from_millis(slowest_allowed_ms * 3 / 2);
     let mut tasks = JoinSet::new();
@@ -166,5 +189,13 @@ async fn slow_closures_get_through_among_each_other() {
         }
         contend(2, stores, &[(Work::SlowTransfer, 16)], 400).await;
         contend(2, stores, &[(Work::Locked, 8), (Work::Transfer, 8), (Work::Update, 8)], 400).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_shares_its_turns_however_far_away_the_server_is() {
+    for (round_trip_ms, slowest_allowed_ms) in [(1, 150), (25, 1200), (60, 3000)] {
+        let round_trip = Duration::from_millis(round_trip_ms);
+        contend_across(round_trip, 6, 3, &[(Work::Sale, 192)], slowest_allowed_ms).await;
     }
 }

@@ -1,6 +1,7 @@
 //! Asking the backend for a turn, and keeping it while a closure runs.
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -16,15 +17,16 @@ use crate::backend::{Sending, TurnAction, TurnId, TurnOutcome, TurnRequest};
 use crate::engine::{KeyId, Keys, Run, TurnJob};
 use crate::model::{ErrorKind, Key, Result};
 
-/// For this long, the calls that queue behind the claimant share its turn.
+/// For this long, the calls that queue behind the claimant share its turn. Where round trips are slow it
+/// is longer, or each turn would serve one call.
 const SHARED_FOR: Duration = Duration::from_millis(30);
 /// A run is given twice its expected length under a turn, and this much.
 const SLACK: Duration = Duration::from_millis(25);
 /// Bounds on the pause between two claims. The next in line always takes the shortest.
 const POLL_AT_LEAST: Duration = Duration::from_millis(1);
 const POLL_AT_MOST: Duration = Duration::from_millis(8);
-/// A claim for several keys keeps its store's calls off them for this long at most. What holds it up
-/// for longer is a lease on one of them.
+/// A claim for several keys keeps its store's calls off them until one holder has been in its way for
+/// this long. That is a lease on one of them.
 const EXCLUSIVE_FOR: Duration = Duration::from_millis(250);
 /// A call inside a lease claims to have waited this long, since those in line may wait for that lease.
 pub(super) const AHEAD_OF_ALL: Duration = Duration::from_secs(3600);
@@ -45,8 +47,6 @@ impl Caller<'_> {
         let (is_lease, needed) = (standing == Standing::Lease, 2 * run.length + SLACK);
         // A process that dies must not keep others waiting for longer than a lease.
         let renews = is_lease || self.ticket.awaits && needed > lease;
-        let (shared_for, length) =
-            if renews { (Duration::ZERO, lease) } else { (SHARED_FOR, SHARED_FOR + needed) };
         let lock = || self.lock(Instant::now(), run.length, standing);
         let needs_all = standing == Standing::WholeTurn;
         let is_open = |all: &Keys| {
@@ -63,15 +63,25 @@ impl Caller<'_> {
         }
         self.let_commits_finish(keys).await?;
         let (mut claim, began) = (Claim::new(self, keys), Instant::now());
-        let mut outage = Outage::default();
+        let (mut outage, mut round_trip) = (Outage::default(), Duration::ZERO);
+        let (mut holder, mut held_since) = (None, began);
         let head_start = if self.is_inside_a_lease() { AHEAD_OF_ALL } else { Duration::ZERO };
         for asks in 1.. {
             let (names, asked) = (claim.widen(keys), Instant::now());
+            let shared_for = time_for_one_commit(round_trip).min(lease / 2).max(SHARED_FOR);
+            let (shared_for, length) =
+                if renews { (Duration::ZERO, lease) } else { (shared_for, shared_for + needed) };
             let action = TurnAction::Claim { length, waited: asked - began + head_start };
-            let longest_pause = match self.ask(names, self.turn_id(), action, true).await {
+            let answer = self.ask(names, self.turn_id(), action, true).await;
+            round_trip = asked.elapsed();
+            if let Some(Ok(TurnOutcome::Refused { holder: latest, .. })) = answer
+                && mem::replace(&mut holder, latest) != latest
+            {
+                held_since = asked;
+            }
+            let longest_pause = match answer {
                 Some(Ok(TurnOutcome::Done)) => {
-                    let open_until =
-                        Instant::now() + shared_for.min(enough_for(run, asked.elapsed()));
+                    let open_until = Instant::now() + shared_for.min(enough_for(run, round_trip));
                     claim.grant(open_until, asked + length, asks == 1);
                     engine.with(|state| state.keys.use_turn(keys, lock()));
                     break;
@@ -85,8 +95,10 @@ impl Caller<'_> {
             };
             let pause = (began.elapsed() / 16).clamp(POLL_AT_LEAST, longest_pause);
             let win = engine.while_open(|state| {
-                if keys.len() == 1 || began.elapsed() < EXCLUSIVE_FOR {
-                    state.keys.queues.extend(keys, self.ticket.id, |_| lock().until + pause);
+                if keys.len() == 1 || held_since.elapsed() < EXCLUSIVE_FOR {
+                    // If the locks ran out during the next request, every waiter would begin to ask.
+                    let until = lock().until + pause + 2 * round_trip;
+                    state.keys.queues.extend(keys, self.ticket.id, |_| until);
                 }
                 (!is_open(&state.keys)).then(|| state.keys.next_win(keys[0]))
             })?;
@@ -128,7 +140,12 @@ impl Caller<'_> {
 /// that follows the first read.
 fn enough_for(run: Run, round_trip: Duration) -> Duration {
     let is_quick = run.is_quick() && run.reading.is_zero();
-    if is_quick { 3 * round_trip + POLL_AT_LEAST } else { Duration::MAX }
+    if is_quick { time_for_one_commit(round_trip) } else { Duration::MAX }
+}
+
+/// What a queue needs of a turn to learn of it, read its keys, and commit together.
+fn time_for_one_commit(round_trip: Duration) -> Duration {
+    3 * round_trip + POLL_AT_LEAST
 }
 
 impl<'a> Claim<'a> {

@@ -73,7 +73,7 @@ impl TurnRequest {
         for turn in turns.iter_mut() {
             if is_next { turn.join_line(id, since, now) } else { turn.leave_line(id) }
         }
-        TurnOutcome::Refused { is_next, holder: turns[0].holder(now) }
+        TurnOutcome::Refused { is_next, holder: turns.iter().find_map(|turn| turn.holder(now)) }
     }
 }
 

@@ -41,7 +41,7 @@ pub enum TurnOutcome {
     Refused {
         /// Whether this claim is now the next in line.
         is_next: bool,
-        /// Who holds the turn on the first key, if anybody does.
+        /// Who holds the turn on the first of the keys that are held.
         holder: Option<TurnId>,
     },
 }

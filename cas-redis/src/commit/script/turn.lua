@@ -4,16 +4,16 @@
 -- Requests  a list of {keys, id, length, waited}. `keys` is how many of KEYS are the request's, and a
 --           release has no `length`. Times are in milliseconds.
 
-local REFUSED = 3 -- then 1 if the claim is next in line, and the holder of its first key or 0
+local REFUSED = 3 -- then 1 if the claim is next in line, and the first holder of any of its keys or 0
 
 -- How long the next in line keeps its place without asking again.
 local PLACE_KEPT = 100
 
--- Gives whether the claim was granted, and if not, whether it is next in line.
+-- Gives whether the claim was granted, and if not, whether it is next in line and who is in its way.
 local function claim(turns, request, first, last)
   local id, now = request.id, turns.now
   local since = math.max(now - request.waited, 0)
-  local may_take, is_next = true, true
+  local may_take, is_next, first_holder = true, true, nil
   for place = first, last do
     local turn, holder = turns.get(KEYS[place]), turns.holder(KEYS[place])
     local is_first = turn.next_until <= now or turn.next == id or since < turn.next_since
@@ -21,6 +21,7 @@ local function claim(turns, request, first, last)
     may_take = may_take and (holder == id or not holder and is_first)
     -- A claim that kept its place on some keys while behind on others could deadlock.
     is_next = is_next and is_first
+    first_holder = first_holder or holder
   end
   for place = first, last do
     local turn = turns.get(KEYS[place])
@@ -32,7 +33,7 @@ local function claim(turns, request, first, last)
     end
     turns.save(KEYS[place], turn)
   end
-  return may_take, is_next
+  return may_take, is_next, first_holder
 end
 
 return once(function(requests)
@@ -40,9 +41,9 @@ return once(function(requests)
   for index, request in ipairs(requests) do
     local last = first + request.keys - 1
     if request.length then
-      local is_granted, is_next = claim(turns, request, first, last)
+      local is_granted, is_next, holder = claim(turns, request, first, last)
       if not is_granted then
-        notes[#notes + 1] = { index, REFUSED, is_next and 1 or 0, turns.holder(KEYS[first]) or 0 }
+        notes[#notes + 1] = { index, REFUSED, is_next and 1 or 0, holder or 0 }
       end
     else
       for place = first, last do turns.release(KEYS[place], request.id) end
