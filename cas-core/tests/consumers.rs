@@ -140,6 +140,49 @@ async fn messages_that_fail_for_ever_starve_no_others() -> Result<()> {
     panic!("the last message never came");
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_group_that_is_made_in_an_outage_misses_nothing() -> Result<()> {
+    for extra in 0..20 {
+        let store = MemoryStore::new();
+        publish(&store, Duration::ZERO, 0..1).await?;
+        store.inject(Fault::Outage((60 + extra) * SECOND));
+        let (mut first, mut second) = (store.consumer(&JOBS, "a"), store.consumer(&JOBS, "b"));
+        first.next().await?.ack().await?;
+        first.close().await?;
+        assert_eq!(timeout(YEAR, second.next()).await.expect("it was kept")?.message, 0);
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_nobody_polls_keeps_no_message() -> Result<()> {
+    let store = MemoryStore::new();
+    let mut idle = store.consumer(&JOBS, "a").into_stream();
+    assert!(timeout(SECOND, idle.next()).await.is_err());
+    publish(&store, Duration::ZERO, 0..1).await?;
+    sleep(2 * SECOND).await;
+    let delivery = store.consumer(&JOBS, "a").next().await?;
+    assert_eq!(delivery.deliveries, 1);
+    delivery.ack().await?;
+    publish(&store, SECOND, 1..2).await?;
+    assert_eq!(idle.try_next().await?.map(|delivery| delivery.message), Some(1));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_onlooker_sees_a_late_message_and_keeps_none() -> Result<()> {
+    let store = MemoryStore::new();
+    publish(&store, SECOND, 0..1).await?;
+    sleep(5 * SECOND).await;
+    assert_eq!(store.backlog(&JOBS, "mistyped").await?.age, 4 * SECOND);
+    assert_eq!(store.dead_letters(&JOBS, "mistyped").count().await, 0);
+    let mut consumer = store.consumer(&JOBS, "a");
+    consumer.next().await?.ack().await?;
+    consumer.close().await?;
+    assert_eq!(store.take_messages(&JOBS)?, [0; 0]);
+    Ok(())
+}
+
 #[test]
 fn a_consumer_goes_along_to_another_runtime() -> Result<()> {
     let [first, second] =

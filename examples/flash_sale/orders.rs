@@ -56,8 +56,7 @@ pub async fn work(store: &StoreHandle) -> Result<()> {
 /// Returns once every purchase so far is an order that is paid or has lapsed.
 pub async fn settled(store: &StoreHandle) -> Result<()> {
     for outbox in [&PURCHASES, &DEADLINES] {
-        let office = store.consumer(outbox, GROUP);
-        while office.backlog().await.map(|backlog| backlog.messages + backlog.delayed)? > 0 {
+        while store.backlog(outbox, GROUP).await.map(|it| it.messages + it.delayed)? > 0 {
             tokio::time::sleep(TIME_TO_PAY / 10).await;
         }
     }

@@ -1,10 +1,11 @@
 use std::fmt;
 use std::future::Future;
 
+use futures_util::stream::BoxStream;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::api::{Consumer, Repo, Transaction};
+use crate::api::{Backlog, Consumer, DeadLetter, Repo, Transaction};
 use crate::attempt::{Context, run_once, run_transaction};
 use crate::backend::Backend;
 use crate::entity::{Outbox, Versioned, codec};
@@ -171,6 +172,20 @@ impl StoreHandle {
     /// in the outbox until it has acknowledged them, or is [deleted](Consumer::delete_group).
     pub fn consumer<M>(&self, outbox: &Outbox<M>, group: &str) -> Consumer<M> {
         Consumer::new(&self.context, outbox, group)
+    }
+
+    /// [`Consumer::backlog`] for one who is no member. It does not create the group.
+    pub async fn backlog<M>(&self, outbox: &Outbox<M>, group: &str) -> Result<Backlog> {
+        Consumer::onlooker(&self.context, outbox, group).backlog().await
+    }
+
+    /// [`Consumer::dead_letters`] for one who is no member. It does not create the group.
+    pub fn dead_letters<M: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        outbox: &Outbox<M>,
+        group: &str,
+    ) -> BoxStream<'static, Result<DeadLetter<M>>> {
+        Consumer::onlooker(&self.context, outbox, group).dead_letters()
     }
 
     /// The keys of the streams behind `outbox`, for consumers that do not use this library.

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::catalog::Catalog;
+use super::joining::Joins;
 use super::once::Repeats;
 use crate::backend::{Backend, TurnId};
 use crate::engine::{Engine, Tick};
@@ -28,6 +29,7 @@ pub(crate) struct Store {
     pub settings: Settings,
     pub catalog: Catalog,
     pub repeats: Repeats,
+    pub joins: Joins,
     /// Keeps this store's turn ids apart from those of others.
     turn_seed: u64,
     /// Keeps a badly contended store from flooding the log.
@@ -42,6 +44,7 @@ impl Context {
             engine: Arc::new(Engine::new(backend, &settings)),
             catalog: Catalog::new(&settings),
             repeats: Repeats::default(),
+            joins: Joins::default(),
             settings,
             turn_seed: rand::random(),
             quiet_until: Mutex::new(Instant::now()),

@@ -13,6 +13,7 @@ mod deadlock;
 mod effects;
 mod increment;
 pub(crate) mod index;
+mod joining;
 mod keys;
 mod nesting;
 mod once;

@@ -16,7 +16,7 @@ use crate::model::{EntryFields, EntryId, Error, ErrorKind, Key, Message, Result}
 pub enum Effect {
     /// Append a message to a stream.
     Append(Message),
-    /// Append an entry that comes from another stream.
+    /// Append an entry that the same commit takes from elsewhere.
     Forward(Box<Forward>),
     /// Keep a message until its time has come.
     Delay(Box<Delay>),

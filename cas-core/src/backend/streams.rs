@@ -113,7 +113,8 @@ pub struct Survey {
     pub pending: u64,
     /// The oldest of those.
     pub sample: Vec<Pending>,
-    /// How long ago the oldest entry was appended that is pending or fresh.
+    /// How long ago the oldest entry was appended that is pending or fresh, or if that is longer, how
+    /// long the first message of the schedule has been due.
     pub age: Duration,
 }
 

@@ -13,7 +13,7 @@ use crate::model::{Key, Message, Result};
 ///
 /// A message is appended in the same commit as the change that publishes it: once if the change is
 /// committed, and not at all otherwise. A [`Consumer`](crate::Consumer) reads it. On Redis the stream
-/// is an ordinary one, and each entry has one field, `value`, which holds the message as JSON.
+/// is an ordinary one, and the field `value` of each entry holds the message as JSON.
 ///
 /// ```
 /// # use cas_core::{Change, MemoryStore, Outbox, Repository, Versioned};

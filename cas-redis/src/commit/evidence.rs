@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cas_core::backend::{
-    Action, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, Step, TurnAction,
+    Action, Commit, CommitOutcome, Effect, IncrementOutcome, IncrementRequest, Step, TurnAction,
     TurnOutcome, TurnRequest,
 };
 use cas_core::{Error, ErrorKind, Key, Record, Result};
@@ -70,7 +70,8 @@ impl Deliverable for Commit {
             matches!(step.action, Action::Update(_))
                 || step.reindex().is_some_and(|it| !it.entries.is_empty())
         };
-        self.effects.iter().any(|effect| effect.take().is_none()) || self.steps.iter().any(updates)
+        let adds = |effect: &Effect| matches!(effect, Effect::Append(_) | Effect::Delay(_));
+        self.effects.iter().any(adds) || self.steps.iter().any(updates)
     }
 
     fn checked_steps(&self) -> &[Step] {

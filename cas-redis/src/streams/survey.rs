@@ -48,8 +48,8 @@ impl RedisBackend {
             let fresh = self.ask(&feed.stream, &next, |reply| Some(first_id(reply))).await?;
             survey.fresh = fresh.map_or(0, |_| lag.unwrap_or(survey.length).max(1));
             let oldest = survey.sample.first().map(|pending| pending.id).or(fresh);
-            survey.age =
-                Duration::from_millis(oldest.map_or(0, |id| clock.saturating_sub(id.millis)));
+            let age = Duration::from_millis(oldest.map_or(0, |id| clock.saturating_sub(id.millis)));
+            survey.age = survey.age.max(age);
         }
         Ok(survey)
     }
@@ -74,15 +74,16 @@ impl RedisBackend {
 fn read_survey(mut replies: List<'_>, feed: &Feed, clock: u64) -> Option<(Survey, Option<u64>)> {
     let bell = first_id(replies.next()?).unwrap_or_default();
     let first_due = replies.nth(1)?.list()?.nth(1);
-    let first_due = first_due.and_then(|score| score.str()?.parse::<f64>().ok());
+    let first_due =
+        first_due.and_then(|score| Some(score.str()?.parse::<f64>().ok()?.ceil() as u64));
     let mut count = || replies.next()?.count();
     let (delayed, dead_letters, replays) = (count()?, count()?, count()?);
     let group = groups(replies.next()?).find(|group| group.name == feed.group.as_bytes());
     let survey = Survey {
         bell,
         clock,
-        next_due: first_due
-            .map(|at| Duration::from_millis((at.ceil() as u64).saturating_sub(clock))),
+        next_due: first_due.map(|at| Duration::from_millis(at.saturating_sub(clock))),
+        age: Duration::from_millis(clock.saturating_sub(first_due.unwrap_or(clock))),
         delayed,
         dead_letters,
         replays,

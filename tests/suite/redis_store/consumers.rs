@@ -253,6 +253,31 @@ async fn a_full_server_can_be_emptied_by_consuming(mode: Mode) {
     assert_eq!(length(server).await, 0);
 }
 
+#[tokio::test]
+async fn a_full_server_still_moves_delayed_messages_and_dead_letters() {
+    let Rig { server, store, .. } = &Rig::start(Mode::Script).await;
+    let mut consumer = store.consumer(&JOBS, "a");
+    consumer.join().await.unwrap();
+    server.run(&["XADD", "jobs", "*", "value", "bad"]).await;
+    publish(store, SOON, 1).await;
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    assert_eq!(work(&mut consumer).await, 1);
+    eventually("both are trimmed", || async { length(server).await == 0 }).await;
+}
+
+/// Restoring the schedule stands for a failover to a replica that had not seen the release.
+#[tokio::test]
+async fn a_delayed_message_keeps_its_id_if_it_is_released_again() {
+    let Rig { server, store, .. } = &Rig::start(Mode::Script).await;
+    publish(store, SOON, 1).await;
+    let schedule = keys(server, "*delayed:jobs").await.remove(0);
+    server.run(&["COPY", &schedule, "replica"]).await;
+    let first = next(&mut store.consumer(&JOBS, "a")).await;
+    server.run(&["RENAME", "replica", &schedule]).await;
+    let again = next(&mut store.consumer(&JOBS, "a")).await;
+    assert_eq!((again.id(), again.deliveries), (first.id(), 1));
+}
+
 async fn the_documented_rule_is_enough_and_none_of_it_is_spare(mode: Mode) {
     let commits = if mode == Mode::Script { "Script commits" } else { "`WATCH` commits" };
     let (basis, own) = (["Every store", commits, "Outbox"], ["`publish_after`", "Consumers"]);
@@ -335,5 +360,5 @@ async fn the_keys_are_as_documented(mode: Mode) {
     assert_eq!(&members[0][16..], "77");
     let letters: Vec<redis::Value> = server.query(&["XRANGE", &dead, "-", "+"]).await;
     let (_, fields): (String, Vec<String>) = redis::from_redis_value_ref(&letters[0]).unwrap();
-    assert_eq!(fields[..7], ["value", "bad", "_id", "5-0", "_deliveries", "1", "_reason"]);
+    assert_eq!(fields[..7], ["value", "bad", "_cas_id", "5-0", "_deliveries", "1", "_reason"]);
 }

@@ -15,7 +15,7 @@ pub struct Backlog {
     /// Messages that are due and not acknowledged, whether or not they have been delivered. Redis 6.2
     /// cannot count them, so while there are new ones it gives the length of the stream.
     pub messages: u64,
-    /// How long the oldest of those has been in its stream.
+    /// How long the oldest of those has been in its stream, or a delayed message has been due.
     pub age: Duration,
     /// Messages that are waiting for their time, or for a consumer to notice that it has come.
     pub delayed: u64,
@@ -79,7 +79,7 @@ impl Meters {
             gauges: [
                 gauge("cas_backlog_messages", "Messages not acknowledged", |it| it.messages as f64),
                 gauge("cas_backlog_age_seconds", "Age of the oldest", |it| it.age.as_secs_f64()),
-                gauge("cas_backlog_delayed", "Messages not yet due", |it| it.delayed as f64),
+                gauge("cas_backlog_delayed", "Delayed messages", |it| it.delayed as f64),
                 gauge("cas_backlog_dead_letters", "Dead letters kept", |it| it.dead_letters as f64),
             ],
             backlogs: Mutex::new(vec![Backlog::default(); sources]),

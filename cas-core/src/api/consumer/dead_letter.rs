@@ -9,14 +9,13 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::delivery::decode;
+use super::delivery::{FIRST_ID, decode};
 use super::group::{Group, Source};
 use crate::backend::{Effect, Forward, Item, Mark, Take};
 use crate::entity::Outbox;
 use crate::model::{Entry, EntryFields, EntryId, Error, Message, Result};
 
-/// The fields that a dead letter has beside those of its message. A replay keeps the first.
-const FIRST_ID: &str = "_id";
+/// The fields that a dead letter has beside those of its message, and its `FIRST_ID`.
 const DELIVERIES: &str = "_deliveries";
 const REASON: &str = "_reason";
 
@@ -86,7 +85,8 @@ impl<M> DeadLetter<M> {
 impl Group {
     /// Makes a dead letter of a pending entry. If that fails, the entry comes again.
     pub(super) async fn bury(&self, source: &Source, entry: Entry, deliveries: u32, reason: &str) {
-        let (id, first_id) = (entry.id, first_id(source, &entry).to_string());
+        let (id, first_id) =
+            (entry.id, parsed(&entry, FIRST_ID).unwrap_or_else(|| entry.id.to_string()));
         let notes =
             [(FIRST_ID, &*first_id), (DELIVERIES, &deliveries.to_string()), (REASON, reason)];
         let mut fields = without(&notes.map(|(name, _)| name), entry.fields);
@@ -108,12 +108,6 @@ impl Group {
             Err(error) => tracing::warn!(key, group, %error, "a dead letter could not be stored"),
         }
     }
-}
-
-/// The id that `entry` had in its outbox's stream.
-pub(super) fn first_id(source: &Source, entry: &Entry) -> EntryId {
-    let noted = source.is_replay().then(|| parsed::<String>(entry, FIRST_ID)).flatten();
-    noted.and_then(|text| EntryId::parse(&text)).unwrap_or(entry.id)
 }
 
 /// The dead letters of every partition in turn.

@@ -5,13 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::dead_letter::first_id;
 use super::group::Group;
 use super::inbox::Held;
 use crate::attempt::{Origin, ReadSet};
 use crate::backend::Take;
 use crate::entity::Outbox;
 use crate::model::{Entry, EntryId, Error, ErrorKind, Message, Result};
+
+/// The field that names a message whose entry was made by a move. The id of such an entry is not
+/// stable, since a move that a failover takes back is made again.
+pub(super) const FIRST_ID: &str = "_cas_id";
 
 /// A message, as [`Consumer::next`](crate::Consumer::next) gives it.
 ///
@@ -25,8 +28,7 @@ pub struct Delivery<M> {
     group: Arc<Group>,
     source: usize,
     id: EntryId,
-    /// The id that the message had before it was replayed, or else the same.
-    first_id: EntryId,
+    first_id: Option<String>,
     /// Whether `ack` was called, which the backend may not know yet.
     is_acknowledged: AtomicBool,
 }
@@ -41,7 +43,7 @@ impl<M> Delivery<M> {
         Self {
             message,
             deliveries,
-            first_id: first_id(&group.sources[source], &entry),
+            first_id: entry.get(FIRST_ID).map(|id| String::from_utf8_lossy(id).into_owned()),
             id: entry.id,
             group: Arc::clone(group),
             source,
@@ -53,7 +55,8 @@ impl<M> Delivery<M> {
     /// no other message or group has: an idempotency key for the job.
     pub fn id(&self) -> String {
         let source = &self.group.sources[self.source];
-        format!("{}:{}:{}", source.origin, source.feed.group, self.first_id)
+        let id = self.first_id.clone().unwrap_or_else(|| self.id.to_string());
+        format!("{}:{}:{id}", source.origin, source.feed.group)
     }
 
     /// Tells the group that the message is done with. Doing so twice is harmless.

@@ -1,16 +1,23 @@
 //! What the parts of one consumer share, and the commits by which they move messages.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
 
 use super::acks::Acks;
 use super::backlog::Meters;
+use super::delivery::FIRST_ID;
 use super::inbox::Inbox;
 use crate::attempt::{Call, Context};
-use crate::backend::{Delayed, Effect, Feed, Item, Message, Streams, Survey, Take};
+use crate::backend::{Delayed, Effect, Feed, Forward, Item, Message, Streams, Survey, Take};
 use crate::entity::codec;
 use crate::model::{EntryId, Error, ErrorKind, Key, Result};
+
+const JOIN_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Group {
     pub context: Context,
@@ -103,10 +110,32 @@ impl Group {
         try_join_all(self.outbox_sources().map(create)).await.map(drop)
     }
 
+    /// Creates the group in a task, through any outage. The store trims none of the outbox until then,
+    /// or a group that is read first would remove what this one has yet to see.
+    pub fn create_soon(self: Arc<Self>) -> Option<JoinHandle<()>> {
+        let runtime = Handle::try_current().ok()?;
+        let joining = self.context.begin_join(&self.sources[0].origin);
+        Some(runtime.spawn(async move {
+            while self.create().await.is_err_and(|error| passes(&error)) && !self.inbox.is_closed()
+            {
+                sleep(JOIN_PAUSE).await;
+            }
+            drop(joining);
+        }))
+    }
+
+    /// Says how many entries it has removed.
+    pub async fn trim(&self, source: &Source) -> Result<u64> {
+        if self.context.is_joining(&self.sources[0].origin) {
+            return Ok(0);
+        }
+        self.streams().trim(&source.feed.stream).await
+    }
+
     pub async fn delete(&self) -> Result<()> {
-        for Source { feed, .. } in self.outbox_sources() {
+        for source @ Source { feed, .. } in self.outbox_sources() {
             self.ask(&feed.stream, || self.streams().delete_group(feed)).await?;
-            self.ask(&feed.stream, || self.streams().trim(&feed.stream)).await?;
+            self.ask(&feed.stream, || self.trim(source)).await?;
         }
         Ok(())
     }
@@ -122,8 +151,10 @@ impl Group {
         for message in messages {
             let (token, body) = message.token_and_body();
             let guard = format!("{guards}:{}", token.escape_ascii());
+            let fields = [(Message::FIELD, body), (FIRST_ID, token)];
+            let fields = fields.map(|(name, value)| (name.into(), value.into())).into();
             effects
-                .push(Effect::Append(Message { stream: feed.stream.clone(), body: body.into() }));
+                .push(Effect::Forward(Box::new(Forward { stream: feed.stream.clone(), fields })));
             let (from, item) = (feed.schedule.clone(), Item::Delayed(message));
             effects.push(Effect::Take(Box::new(Take { from, item, guard: guard.as_str().into() })));
         }

@@ -11,6 +11,8 @@ use crate::model::{Entry, EntryId, Error, ErrorKind, Result};
 
 /// With a window this large, the next read is made while the last is being used.
 const READS_AHEAD_FROM: usize = 16;
+/// No message waits longer for the caller.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
 /// Every wait is for some condition on the state.
 #[derive(Default)]
@@ -60,7 +62,7 @@ impl Limits {
 
     /// How long a message may wait for the caller, and so by how much its time may be cut short.
     fn holding_time(&self) -> Duration {
-        (self.redeliver_after / 4).clamp(Duration::from_millis(50), Duration::from_secs(1))
+        (self.redeliver_after / 4).clamp(Duration::from_millis(50), LONGEST_HOLD)
     }
 }
 
@@ -93,8 +95,7 @@ impl Inbox {
         self.0.send_if_modified(|state| {
             let had_demand = state.demand(now, true).is_some();
             state.pace.note_asking(now);
-            if state.stale_at().is_some_and(|at| at <= now) {
-                state.let_go(now);
+            if state.let_go_if_stale(now) {
                 return true;
             }
             taken = state.pop(now);
@@ -105,15 +106,24 @@ impl Inbox {
 
     /// Waits for a message, or else for an error to give.
     pub async fn take(&self) -> Result<Held> {
-        self.0.send_modify(|state| (state.is_waiting, state.has_asked) = (true, true));
         let _waiting = Undo(self, |state| state.is_waiting = false);
-        self.until(|state| !state.held.is_empty() || state.error.is_some() || state.is_closed)
-            .await;
-        let mut taken = None;
-        self.0.send_modify(|state| {
-            taken = state.pop(Instant::now()).map(Ok).or_else(|| state.error.take().map(Err));
-        });
-        taken.unwrap_or_else(|| Err(Error::new(ErrorKind::Closed, "the store is closed")))
+        // A wait that nobody polls loses its message, and asks again only when it is polled.
+        loop {
+            self.0.send_modify(|state| (state.is_waiting, state.has_asked) = (true, true));
+            let is_answered =
+                |it: &State| !it.held.is_empty() || it.error.is_some() || it.is_closed;
+            self.until(|state| is_answered(state) || !state.has_asked).await;
+            let (now, mut taken) = (Instant::now(), None);
+            self.0.send_modify(|state| {
+                state.let_go_if_stale(now);
+                let closed =
+                    state.is_closed.then(|| Error::new(ErrorKind::Closed, "the store is closed"));
+                taken = state.pop(now).map(Ok).or_else(|| closed.or(state.error.take()).map(Err));
+            });
+            if let Some(taken) = taken {
+                return taken;
+            }
+        }
     }
 
     /// Waits until messages are wanted, and says how many. Unless `may_be_early`, the caller must be
@@ -156,7 +166,7 @@ impl Inbox {
         loop {
             let mut stale_at = None;
             let has_any = |state: &State| {
-                stale_at = state.stale_at().filter(|_| !state.is_waiting);
+                stale_at = state.stale_at();
                 stale_at.is_some() || !state.unused.is_empty()
             };
             self.until(has_any).await;
@@ -167,7 +177,7 @@ impl Inbox {
                     let let_go = self.until(|state| !state.unused.is_empty());
                     let _ = timeout_at(at, let_go).await;
                 }
-                _ => self.0.send_modify(|state| state.let_go(now)),
+                _ => _ = self.0.send_if_modified(|state| state.let_go_if_stale(now)),
             }
         }
     }
@@ -188,6 +198,10 @@ impl Inbox {
 
     pub fn close(&self) {
         self.0.send_modify(|state| state.is_closed = true);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.borrow().is_closed
     }
 
     pub async fn closed(&self) {
@@ -220,7 +234,16 @@ impl State {
     }
 
     fn stale_at(&self) -> Option<Instant> {
-        Some(self.held.front()?.since + self.limits.holding_time())
+        let time = if self.is_waiting { LONGEST_HOLD } else { self.limits.holding_time() };
+        Some(self.held.front()?.since + time)
+    }
+
+    fn let_go_if_stale(&mut self, now: Instant) -> bool {
+        let is_stale = self.stale_at().is_some_and(|at| at <= now);
+        if is_stale {
+            self.let_go(now);
+        }
+        is_stale
     }
 
     fn let_go(&mut self, now: Instant) {
@@ -229,7 +252,7 @@ impl State {
         let held = self.held.drain(..).filter(is_ours);
         self.unused
             .extend(held.map(|it| (it.source, it.entry.id, it.deliveries.saturating_sub(1))));
-        self.pace = Pace::default();
+        (self.pace, self.has_asked) = (Pace::default(), false);
     }
 }
 

@@ -22,7 +22,6 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
@@ -63,18 +62,21 @@ const BURIAL_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Consumer<M> {
     outbox: Outbox<M>,
     group: Result<Arc<Group>>,
-    joining: Option<JoinHandle<Result<()>>>,
+    joining: Option<JoinHandle<()>>,
     task: Option<Task>,
 }
 
 impl<M> Consumer<M> {
     pub(super) fn new(context: &Context, outbox: &Outbox<M>, name: &str) -> Self {
+        let mut consumer = Self::onlooker(context, outbox, name);
+        consumer.joining = consumer.group.clone().ok().and_then(Group::create_soon);
+        consumer
+    }
+
+    /// One that does not create its group.
+    pub(super) fn onlooker(context: &Context, outbox: &Outbox<M>, name: &str) -> Self {
         let group = Group::new(context, &outbox.stream(), name).map(Arc::new);
-        // Otherwise a group that is read first would remove what this one has yet to see.
-        let joining = group.clone().ok().zip(Handle::try_current().ok());
-        let joining =
-            joining.map(|(group, runtime)| runtime.spawn(async move { group.create().await }));
-        Self { outbox: outbox.clone(), group, joining, task: None }
+        Self { outbox: outbox.clone(), group, joining: None, task: None }
     }
 
     /// Takes over a message that has gone unacknowledged for this long since its delivery: 30 seconds

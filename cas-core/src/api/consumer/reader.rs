@@ -176,8 +176,7 @@ impl<'a> Reader<'a> {
         }
         // The rest must not keep messages from flowing if it fails.
         if survey.length > 0 {
-            let trimmed =
-                group.streams().trim(&feed.stream).await.inspect_err(|it| group.report(it));
+            let trimmed = group.trim(self.source).await.inspect_err(|it| group.report(it));
             survey.length = survey.length.saturating_sub(trimmed.unwrap_or(0));
         }
         if !self.source.is_replay() {
@@ -231,7 +230,11 @@ impl<'a> Reader<'a> {
             Ok(_) => Duration::ZERO,
             Err(error) if passes(&error) || !has_failed_before => SHORTEST_REST,
             Err(error) => {
-                group.report(&error);
+                tracing::warn!(key = feed.stream.as_str(), %error, "delayed messages are held up");
+                // If the server is full, the caller must go on with the messages that it has.
+                if survey.length == 0 {
+                    group.report(&error);
+                }
                 LONG_PAUSE
             }
         });
@@ -264,12 +267,12 @@ impl<'a> Reader<'a> {
         if self.times_given_back != self.all.group.inbox.times_given_back() {
             self.survey().await?;
         }
-        let (source, since) = (self.place, Instant::now());
         let fresh_is_next = self.has_fresh && self.redeliveries >= REDELIVERIES_IN_A_ROW;
         let messages = match self.overdue.is_empty() || fresh_is_next {
             true => self.fetch(count).await?,
             false => self.claim(count).await?,
         };
+        let (source, since) = (self.place, Instant::now());
         let held = |(entry, deliveries)| Held { source, entry, deliveries, since };
         self.all.group.inbox.fill(messages.into_iter().map(held).collect());
         self.failures = 0;

@@ -65,7 +65,7 @@ async fn tidy_up(group: &Group) -> Result<()> {
     let finish = async |source| {
         group.flush(source).await?;
         // A later survey by any consumer makes up for this.
-        let _ = group.streams().trim(&source.feed.stream).await;
+        let _ = group.trim(source).await;
         Ok::<(), Error>(())
     };
     let tidying = async {

@@ -60,10 +60,11 @@ impl Streams for MemoryBackend {
         let sample: Vec<_> = group.into_iter().flat_map(Group::pending).take(sample).collect();
         let oldest = sample.first().map(|it| it.id).or(first_fresh);
         let age = oldest.map_or(0, |id| now.as_millis() as u64 - id.millis);
+        let first_due = schedule.and_then(|it| Some(it.by_time.first()?.0));
         Ok(Survey {
             bell: last(&feed.bell).unwrap_or_default(),
             clock: now.as_nanos() as u64,
-            next_due: schedule.and_then(|it| Some(it.by_time.first()?.0.saturating_sub(now))),
+            next_due: first_due.map(|at| at.saturating_sub(now)),
             delayed: schedule.map_or(0, |it| it.by_time.len() as u64),
             length: length(&feed.stream),
             dead_letters: length(&feed.dead_letters),
@@ -72,7 +73,7 @@ impl Streams for MemoryBackend {
             fresh: length(&feed.stream) - given_count as u64,
             pending: group.map_or(0, |group| group.pending.len() as u64),
             sample,
-            age: Duration::from_millis(age),
+            age: Duration::from_millis(age).max(now.saturating_sub(first_due.unwrap_or(now))),
         })
     }
 

@@ -12,7 +12,10 @@ pub(super) fn effect_keys(effects: &[Effect]) -> impl Iterator<Item = &Key> + Cl
 }
 
 pub(super) fn pack_effect(runs: &mut Runs<'_>, effect: &Effect, more: usize) {
-    let append = |options: &mut Options<'_>| options.flag("append", true);
+    let append = |options: &mut Options<'_>| {
+        options.flag("append", true);
+        options.flag("moved", matches!(effect, Effect::Forward(_)));
+    };
     match effect {
         Effect::Append(message) => {
             begin(runs, 1, more, append).text(Message::FIELD).text(&message.body);

@@ -19,6 +19,7 @@ local VALUES = 2 -- after this, the values that its layout expects, and then fie
 --           ttl        milliseconds, or -1 for no expiry
 --           delete     remove the key
 --           append     the key is a stream, and the fields are an entry
+--           moved      that entry is taken from elsewhere, so a full server need not refuse it
 --           take       with `delay`, see effects.lua
 --           reindex    see indexes.lua
 --           turn       the turn that the step is under
@@ -150,7 +151,7 @@ local function commit_runner(items, layouts, turns, statuses)
   end
 
   local function refuse_growth(_, at, options)
-    local grows = first_to_set(at) <= items[at + LAST] or options.delay
+    local grows = first_to_set(at) <= items[at + LAST] and not options.moved or options.delay
     if grows or options.reindex and indexes.grows(options.reindex) then error({ err = full }) end
   end
 
