@@ -289,7 +289,7 @@ macro_rules! __conformance_cases {
             a_refusal_is_not_remembered
             a_refusal_stops_a_first_commit_that_is_still_on_its_way
             racing_repeats_are_applied_once_in_any_slots
-            a_late_commit_loses_to_a_repeat_in_another_slot
+            repeats_in_two_slots_agree_however_their_writes_interleave
             a_crowd_of_requests_on_one_key_loses_none
             a_result_can_be_of_any_serde_type
             a_key_with_a_result_of_another_type_applies_nothing

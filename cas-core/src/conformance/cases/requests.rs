@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
+use futures_util::future::OptionFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -131,27 +132,50 @@ pub async fn racing_repeats_are_applied_once_in_any_slots(scene: &Scene) -> Resu
     Ok(())
 }
 
-pub async fn a_late_commit_loses_to_a_repeat_in_another_slot(scene: &Scene) -> Result<()> {
-    // The repeat comes before each write of the first in turn. On a Cluster there are two.
-    for (overtaken_at, bank) in [(0, Some("zenith")), (1, Some("zenith")), (1, None)] {
-        let (store, request) = (newcomer(scene).await, format!("pay-{overtaken_at}-{bank:?}"));
-        let repeat = async || {
-            let pay = async |tx| match bank {
+/// Runs `call`, and `pause` before the write of `store` with this number.
+async fn pausing_at<T>(
+    store: &Client,
+    write: u32,
+    pause: impl Future,
+    call: impl Future<Output = T>,
+) -> T {
+    let (mut pause, mut writes) = (Some(pause), 0..);
+    let interfere = move || OptionFuture::from(pause.take_if(|_| writes.next() == Some(write)));
+    store.tap.before_each_write(interfere, call).await
+}
+
+pub async fn repeats_in_two_slots_agree_however_their_writes_interleave(
+    scene: &Scene,
+) -> Result<()> {
+    // Ours stops before one of its writes, and goes on to its end before one of theirs.
+    let stops = (0..2).flat_map(|ours| (0..6).map(move |theirs| (ours, theirs)));
+    for (stop, bank) in stops.flat_map(|stop| [(stop, Some("zenith")), (stop, None)]) {
+        let (request, before) =
+            (&format!("{stop:?} {bank:?}"), total(scene, [BANK, "zenith"]).await?);
+        let [stopped, released, ended] = &[(); 3].map(|()| Notify::new());
+        let hand_over = async |to: &Notify, back: &Notify| {
+            to.notify_one();
+            back.notified().await;
+        };
+        let ours = async {
+            let call = credit_once(&scene.ours, request, BANK);
+            let result = pausing_at(&scene.ours, stop.0, hand_over(stopped, released), call).await;
+            [stopped, ended].into_iter().for_each(Notify::notify_one);
+            result
+        };
+        let theirs = async {
+            stopped.notified().await;
+            let call = scene.theirs.transaction_once(request, async |tx| match bank {
                 Some(bank) => credit(tx, bank).await,
                 None => Ok(Default::default()),
-            };
-            scene.theirs.transaction_once(&request, pay).await
+            });
+            let result = pausing_at(&scene.theirs, stop.1, hand_over(released, ended), call).await;
+            released.notify_one();
+            result
         };
-        let (before, writes) = (total(scene, [BANK, "zenith"]).await?, AtomicU32::new(0));
-        let overtake = async || {
-            if writes.fetch_add(1, Ordering::Relaxed) == overtaken_at {
-                repeat().await.expect("the repeat succeeds");
-            }
-        };
-        let first =
-            store.tap.before_each_write(overtake, credit_once(&store, &request, BANK)).await?;
-        assert_eq!(repeat().await?, first);
-        assert_eq!(total(scene, [BANK, "zenith"]).await? - before, i64::from(!first.0.is_empty()));
+        let (ours, theirs) = join(ours, theirs).await;
+        let (ours, added) = (ours?, total(scene, [BANK, "zenith"]).await? - before);
+        assert_eq!((added, &theirs?), (i64::from(!ours.0.is_empty()), &ours), "{request}");
     }
     Ok(())
 }
