@@ -165,7 +165,7 @@ impl Builder {
     /// Commits by `WATCH`/`MULTI`/`EXEC`, for a server or a user that is denied scripting.
     ///
     /// The API, the promises and the stored format stay the same, and other stores can go on using
-    /// the script. Commits are not batched across keys, and take up to 16 more connections a node.
+    /// the script. Commits take two round trips, and up to 16 more connections a node.
     #[cfg(feature = "watch")]
     pub fn commit_with_watch(self) -> Self {
         Self { protocol: Protocol::Watch, ..self }

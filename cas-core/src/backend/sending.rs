@@ -22,7 +22,8 @@ impl Sending {
         self.resends.fetch_add(1, Ordering::Relaxed);
     }
 
-    pub(crate) fn resends(&self) -> u32 {
+    /// How often it has been sent again.
+    pub fn resends(&self) -> u32 {
         self.resends.load(Ordering::Relaxed)
     }
 }

@@ -5,7 +5,7 @@ use super::index::{Indexing, Reindex};
 use crate::model::{Key, Patch, Record, Scope, Ttl};
 
 /// What a commit expects of one key, and what it does to it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Step {
     /// The key.
     pub key: Key,
@@ -22,7 +22,7 @@ pub struct Step {
 }
 
 /// What a step expects to find: a version, and the fields in a scope.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Check {
     /// The record that the step was planned on. It is empty if the key must be absent.
     pub expected: Record,
@@ -31,7 +31,7 @@ pub struct Check {
 }
 
 /// What a step does.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub enum Action {
     /// Nothing: the step is only a check.
     #[default]
@@ -45,7 +45,7 @@ pub enum Action {
 }
 
 /// A new state of a record.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Update {
     /// The expected record as the step leaves it, with a new version. A backend writes only the
     /// [difference](Step::changes), so that fields outside the check's scope are left alone.

@@ -18,6 +18,7 @@ macro_rules! in_both_modes {
 
 mod acl;
 mod adoption;
+mod bundles;
 mod cluster;
 mod connecting;
 mod consumers;

@@ -4,6 +4,7 @@
 //! new connection it would be a blind write. After a lost reply the client touches the watched
 //! receipt instead, which stops the old `EXEC` if it is still to come, and reads whether it ran.
 
+mod bundle;
 mod claims;
 mod effects;
 mod indexes;
@@ -15,7 +16,6 @@ use std::time::Duration;
 
 use cas_core::backend::{Commit, CommitOutcome, Effect, Step};
 use cas_core::{Error, ErrorKind, Key, Record, Result};
-use futures_util::future::join_all;
 use redis::Pipeline;
 use tokio::time::{Instant, timeout_at};
 
@@ -68,12 +68,8 @@ impl<R> Batch<'_, R> {
 }
 
 impl Batch<'_, Commit> {
-    pub(super) async fn commit_with_watch(&self) -> Vec<Result<CommitOutcome>> {
-        let commits: Vec<_> = self.requests.iter().map(|commit| self.commit_one(commit)).collect();
-        join_all(commits).await
-    }
-
-    async fn commit_one(&self, commit: &Commit) -> Result<CommitOutcome> {
+    /// Unless it `persists`, it gives nothing once a watched key has changed.
+    async fn commit_one(&self, commit: &Commit, persists: bool) -> Result<Option<CommitOutcome>> {
         let slot = self.topology.slot_of(commit.key());
         let node = self.topology.node(slot);
         let mut link = self.private_link(&node, commit.key(), commit.sending.deadline).await?;
@@ -98,11 +94,12 @@ impl Batch<'_, Commit> {
                 Err(error) => Ending::Known(Err(error)),
             };
             match ending {
-                Ending::Known(outcome) => break outcome,
-                Ending::Aborted => aborts += 1,
+                Ending::Known(outcome) => break outcome.map(Some),
+                Ending::Aborted if persists => aborts += 1,
+                Ending::Aborted => break Ok(None),
                 Ending::InDoubt(outcome) => {
                     drop(link);
-                    return self.recover(&this, outcome).await;
+                    return self.recover(&this, outcome).await.map(Some);
                 }
             }
         };

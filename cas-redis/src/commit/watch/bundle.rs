@@ -1,0 +1,108 @@
+//! Independent commits of one slot, tried as one.
+//!
+//! A commit by `WATCH` takes two round trips and a dozen commands, however many keys it has. So the
+//! commits of a batch go as a *bundle*: one commit with all their steps. If that is applied, each of
+//! them is. If it is not, nothing was written, and those that may yet succeed go on in smaller bundles.
+
+use std::collections::HashSet;
+
+use cas_core::backend::{Commit, CommitOutcome, Effect, Step};
+use cas_core::{Error, ErrorKind, Key, Record, Result};
+use futures_util::future::{BoxFuture, join_all};
+
+use crate::commit::Batch;
+
+/// A bundle that fails is cut into this many, so that a contested key soon holds up no other.
+const PARTS: usize = 4;
+
+/// Outcomes, each with the place of its commit in the batch.
+type Placed = Vec<(usize, Result<CommitOutcome>)>;
+
+impl Batch<'_, Commit> {
+    pub(in crate::commit) async fn commit_with_watch(&self) -> Vec<Result<CommitOutcome>> {
+        let mut keys = HashSet::new();
+        let (mut plain, apart): (Vec<usize>, Vec<usize>) = (0..self.requests.len())
+            .partition(|&place| is_independent(&self.requests[place], &mut keys));
+        let slot = |&place: &usize| self.topology.slot_of(self.requests[place].key());
+        plain.sort_by_cached_key(slot);
+        let bundles = plain.chunk_by(|left, right| slot(left) == slot(right));
+        let mut outcomes = self.commit_each(bundles.chain(apart.chunks(1)).collect()).await;
+        outcomes.sort_unstable_by_key(|(place, _)| *place);
+        outcomes.into_iter().map(|(_, outcome)| outcome).collect()
+    }
+
+    fn commit_each<'a>(&'a self, bundles: Vec<&'a [usize]>) -> BoxFuture<'a, Placed> {
+        let all = join_all(bundles.into_iter().map(|places| self.commit_bundle(places)));
+        Box::pin(async { all.await.into_iter().flatten().collect() })
+    }
+
+    async fn commit_bundle(&self, places: &[usize]) -> Placed {
+        if let &[place] = places {
+            let outcome = self.commit_one(&self.requests[place], true).await;
+            return vec![(place, outcome.transpose().expect("it persists to an outcome"))];
+        }
+        let commits = || places.iter().map(|&place| &self.requests[place]);
+        let bundle = bundle_of(commits());
+        let outcome = self.commit_one(&bundle, false).await;
+        let (mut settled, mut open, mut steps) = (Vec::new(), Vec::new(), 0..0);
+        for (&place, commit) in places.iter().zip(commits()) {
+            (0..bundle.sending.resends()).for_each(|_| commit.sending.count_resend());
+            steps = steps.end..steps.end + commit.steps.len();
+            match share_of(&outcome, commit, |records| records[steps.clone()].to_vec()) {
+                Some(outcome) => settled.push((place, outcome)),
+                None => open.push(place),
+            }
+        }
+        let parts = open.chunks(open.len().div_ceil(PARTS).max(1));
+        settled.extend(self.commit_each(parts.collect()).await);
+        settled
+    }
+}
+
+/// Whether `commit` means the same beside the commits whose steps have `keys`. It adds its own.
+fn is_independent<'a>(commit: &'a Commit, keys: &mut HashSet<&'a Key>) -> bool {
+    // Two commits can claim one unique value, or take one message.
+    let claims = |step: &Step| step.reindex().is_some_and(|it| it.claims.iter().next().is_some());
+    commit.steps.iter().all(|step| keys.insert(&step.key) && !claims(step))
+        && commit.effects.iter().all(|effect| matches!(effect, Effect::Append(_)))
+}
+
+fn bundle_of<'a>(commits: impl Iterator<Item = &'a Commit> + Clone) -> Commit {
+    let deadline = commits.clone().map(|commit| commit.sending.deadline).max();
+    let steps = commits.clone().flat_map(|commit| commit.steps.iter().cloned());
+    let mut bundle = Commit::new(steps, deadline.expect("a bundle has commits"));
+    bundle.effects.extend(commits.flat_map(|commit| commit.effects.iter().cloned()));
+    bundle
+}
+
+/// What the outcome of a bundle means for `commit`, if it settles it. `own` picks its records.
+fn share_of(
+    outcome: &Result<Option<CommitOutcome>>,
+    commit: &Commit,
+    own: impl Fn(&[Record]) -> Vec<Record>,
+) -> Option<Result<CommitOutcome>> {
+    let all = |records: &[Record], is_fine: fn(&Step, &Record) -> bool| {
+        commit.steps.iter().zip(records).all(|(step, record)| is_fine(step, record))
+    };
+    match outcome {
+        Ok(Some(CommitOutcome::Committed)) => Some(Ok(CommitOutcome::Committed)),
+        Ok(Some(CommitOutcome::Drifted(records))) => Some(Ok(match own(records) {
+            records if all(&records, |step, it| step.check.expected == *it) => {
+                CommitOutcome::Committed
+            }
+            records => CommitOutcome::Drifted(records),
+        })),
+        Ok(Some(CommitOutcome::Conflict(records))) => {
+            let records = own(records);
+            let holds = all(&records, |step, it| step.check.holds(it));
+            (!holds).then_some(Ok(CommitOutcome::Conflict(records)))
+        }
+        Ok(Some(CommitOutcome::Held { .. } | CommitOutcome::Objected { .. }) | None) => None,
+        // A commit that only checks can simply be made again.
+        Err(error) if error.may_have_written() && !commit.writes() => None,
+        Err(error) if error.may_have_written() || error.kind() == ErrorKind::Unavailable => {
+            Some(Err(Error::at(commit.key(), error.kind(), error.message())))
+        }
+        Err(_) => None,
+    }
+}
