@@ -50,11 +50,15 @@ pub enum IncrementOutcome {
 }
 
 impl IncrementRequest {
+    /// Whether `other` treats its key as this request does, whatever it adds.
+    pub fn has_form_of(&self, other: &Self) -> bool {
+        (self.field, self.range, self.schema, &self.initial, self.ttl)
+            == (other.field, other.range, other.schema, &other.initial, other.ttl)
+    }
+
     /// Takes over the additions of `other` if the two differ in nothing else.
     pub(crate) fn absorb(&mut self, other: &Self) -> bool {
-        let alike = (self.field, self.range, self.schema, &self.initial, self.ttl)
-            == (other.field, other.range, other.schema, &other.initial, other.ttl)
-            && self.entity_type() == other.entity_type();
+        let alike = self.has_form_of(other) && self.entity_type() == other.entity_type();
         if alike {
             self.additions.extend_from_slice(&other.additions);
             self.sending.deadline = self.sending.deadline.max(other.sending.deadline);

@@ -4,7 +4,7 @@ use std::iter;
 use std::sync::LazyLock;
 
 use cas_core::backend::index::Indexing;
-use cas_core::backend::{IncrementOutcome, IncrementRequest, Sending, Ttl};
+use cas_core::backend::{Addition, IncrementOutcome, IncrementRequest, Sending, Ttl};
 use cas_core::{Key, Record, Result};
 
 use super::notes::Note;
@@ -42,9 +42,19 @@ impl Request for IncrementRequest {
     }
 
     fn pack<'r>(requests: impl Iterator<Item = &'r Self>, _: &Known<'_>, packer: &mut Packer) {
+        let mut forms: Vec<&Self> = Vec::new();
         packer.runs(|runs| {
-            requests.for_each(|it| pack_one(runs.begin(8 + 3 * it.additions.len()), it))
+            for request in requests {
+                if !forms.last().is_some_and(|form| form.has_form_of(request)) {
+                    forms.push(request);
+                }
+                let packer =
+                    runs.begin(1 + 3 * request.additions.len()).integer(forms.len() as u64);
+                request.additions.iter().for_each(|addition| pack_addition(packer, addition));
+            }
         });
+        packer.array(forms.len());
+        forms.into_iter().for_each(|form| pack_form(packer, form));
     }
 
     fn plain_outcome() -> Option<IncrementOutcome> {
@@ -69,10 +79,9 @@ impl Request for IncrementRequest {
     }
 }
 
-/// Rounding to doubles is harmless: it changes only numbers far beyond those that the script adds.
-fn pack_one(packer: &mut Packer, request: &IncrementRequest) {
+fn pack_form(packer: &mut Packer, request: &IncrementRequest) {
     let (lowest, highest) = request.range;
-    packer.text(request.field).float(lowest as f64).float(highest as f64);
+    packer.array(8).text(request.field).float(lowest as f64).float(highest as f64);
     match request.schema {
         1 => packer.boolean(false),
         schema => packer.text(itoa::Buffer::new().format(schema)),
@@ -90,9 +99,11 @@ fn pack_one(packer: &mut Packer, request: &IncrementRequest) {
         }
         None => packer.boolean(false).ttl(Ttl::Keep),
     };
-    for addition in &request.additions {
-        let sign = if addition.subtract { -1.0 } else { 1.0 };
-        packer.float(sign * addition.amount as f64);
-        packer.float(addition.min as f64).float(addition.max as f64);
-    }
+}
+
+/// Rounding to doubles is harmless: it changes only numbers far beyond those that the script adds.
+fn pack_addition(packer: &mut Packer, addition: &Addition) {
+    let sign = if addition.subtract { -1.0 } else { 1.0 };
+    packer.float(sign * addition.amount as f64);
+    packer.float(addition.min as f64).float(addition.max as f64);
 }
