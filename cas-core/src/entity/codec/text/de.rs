@@ -35,8 +35,21 @@ impl<'de> TextDeserializer<'_, 'de> {
         self.text()?.parse().map_err(|_| Flaw::Invalid)
     }
 
+    #[inline]
+    fn integer<N: FromStr + TryFrom<u64>>(self) -> Result<N, Flaw> {
+        // Most are a few digits, for which a check of UTF-8 would take longer than the sum.
+        let add =
+            |sum: u64, byte: &u8| byte.is_ascii_digit().then(|| 10 * sum + u64::from(byte - b'0'));
+        let digits = Some(self.bytes).filter(|digits| (1..=19).contains(&digits.len()));
+        match digits.and_then(|digits| digits.iter().try_fold(0, add)) {
+            Some(number) => N::try_from(number).map_err(|_| Flaw::Invalid),
+            None => self.any_integer(),
+        }
+    }
+
     /// Also takes `5.0`, as Python writes a whole float.
-    fn integer<N: FromStr>(self) -> Result<N, Flaw> {
+    #[inline(never)]
+    fn any_integer<N: FromStr>(self) -> Result<N, Flaw> {
         self.parse().or_else(|flaw| match self.text()?.split_once('.') {
             Some((whole, zeros)) if zeros.bytes().all(|digit| digit == b'0') => {
                 whole.parse().map_err(|_| flaw)
