@@ -13,6 +13,8 @@ use crate::model::{Error, Key};
 
 /// Waking this many calls delays the next commit noticeably.
 const CROWD: usize = 12;
+/// This many calls take longer to run than a round trip does.
+const LARGE_CROWD: usize = 64;
 
 /// Tells any number of waiting calls one thing, once.
 pub(crate) type Signal = Arc<SetOnce<Event>>;
@@ -89,12 +91,16 @@ impl Wakeups {
 
     /// Woken all at once, a crowd would fill one commit and then sit out its round trip together. In
     /// two parts, with time before each for a commit to leave, one runs while the other is in flight.
-    pub async fn wake_in_stages(mut self) {
+    /// A small crowd is not parted if enough of the store's `all_calls` are under way without it.
+    pub async fn wake_in_stages(mut self, all_calls: usize) {
         let (crowds, others) = self.signals.drain(..).partition(|(_, _, calls)| *calls >= CROWD);
         let mut later = Self { signals: crowds, waiters: SmallVec::new() };
         self.signals = others;
         drop(self);
-        for count in [later.signals.len().div_ceil(2), later.signals.len() / 2] {
+        let calls: usize = later.signals.iter().map(|(_, _, calls)| calls).sum();
+        let is_parted = calls > LARGE_CROWD || 4 * calls > 3 * all_calls;
+        let second = if is_parted { later.signals.len() / 2 } else { 0 };
+        for count in [later.signals.len() - second, second] {
             if count > 0 {
                 yield_now().await;
                 later.wake_signals(count);

@@ -66,13 +66,13 @@ impl<B: Batch> Task<B> {
             Some((batch, _)) if batch.len() > 0 => batch.send(&*engine.backend, replicas).await,
             _ => Vec::new(),
         };
-        let wakeups = {
+        let (all_calls, wakeups) = {
             let mut state = engine.state.lock();
             self.settle(&mut state, &mut outcomes);
-            engine.unlock(state)
+            (state.calls, engine.unlock(state))
         };
         self.reply(outcomes);
-        wakeups.wake_in_stages().await;
+        wakeups.wake_in_stages(all_calls).await;
     }
 
     /// Whether there is enough to do, or no other call could add to it.

@@ -15,7 +15,7 @@ use crate::model::Key;
 const FULL_AT_ITEMS: usize = 1024;
 const FULL_AT_BYTES: usize = 16 << 20;
 /// A large group has several signals, so that its callers can be woken in parts.
-const CALLS_PER_SIGNAL: usize = 64;
+const CALLS_PER_SIGNAL: usize = 16;
 
 /// Names one group for good. Its place is used again, but its tick never is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
