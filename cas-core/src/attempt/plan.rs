@@ -245,6 +245,7 @@ impl<'a> Planner<'a> {
             && expected.number() == found.number()
         {
             self.scope = Some(Scope::WHOLE);
+            self.topic.note_versioned_write();
         }
         let (kind, message) = match (condition, version) {
             (Condition::Absent, Some(_)) => (ErrorKind::AlreadyExists, "exists already".into()),

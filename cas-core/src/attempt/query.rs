@@ -92,6 +92,12 @@ impl Call<'_> {
     pub async fn read_entity<T: Versioned>(&self) -> Result<Record> {
         let record = self.caller().read(self.topic.index).await?;
         self.caller().refuse_twin::<T>(&record).await?;
+        if self.topic.are_reads_followed() {
+            let replicas = self.context.replicas;
+            self.context
+                .engine
+                .with(|state| state.keys.merger.remember(&self.key, replicas, &record));
+        }
         Ok(record)
     }
 }

@@ -1,5 +1,7 @@
 //! What a store keeps for each entity type, and how it reports calls to the `metrics` facade.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -17,6 +19,8 @@ pub(crate) struct Topic {
     /// The latest that [`fields_with`](Self::fields_with) gave.
     widened_fields: Mutex<Scope>,
     pub(super) upkeep: Upkeep,
+    /// Whether a write has rested on a version.
+    has_versioned_writes: AtomicBool,
     counters: [(metrics::Counter, Count); 7],
     read_seconds: metrics::Histogram,
     write_seconds: metrics::Histogram,
@@ -38,6 +42,7 @@ impl Topic {
             index,
             widened_fields: Mutex::new(mapped_fields.clone()),
             mapped_fields,
+            has_versioned_writes: false.into(),
             upkeep: Upkeep::default(),
             counters: [
                 counter("cas_updates_total", "Calls that wrote", |s| s.updates),
@@ -63,6 +68,18 @@ impl Topic {
             *latest = Scope::of(mapped.iter().map(|it| &**it).chain(others.iter().map(|it| &**it)));
         }
         latest.clone()
+    }
+
+    pub fn note_versioned_write(&self) {
+        if !self.are_reads_followed() {
+            self.has_versioned_writes.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether this type is read in order to be written, as by `compare_and_swap`. If it is not,
+    /// remembering what is read would only slow the reads.
+    pub fn are_reads_followed(&self) -> bool {
+        self.has_versioned_writes.load(Ordering::Relaxed)
     }
 
     /// Reports one call to the `metrics` facade.

@@ -95,7 +95,8 @@ impl Settings {
     /// Remembers recently updated records in about this many bytes, so that the next update of one
     /// skips its read and takes one round trip: 64 MiB by default, and 0 to remember none.
     ///
-    /// A remembered record is only a guess, which the commit checks, and `get` always asks the
+    /// So are those that `get` has read, for a type that is written by `compare_and_swap`. A
+    /// remembered record is only a guess, which the commit checks, and `get` always asks the
     /// server. Guessing pauses by itself while over a quarter of the guesses are wrong.
     pub fn recent_records(self, bytes: usize) -> Self {
         Self { recent_records: bytes, ..self }

@@ -36,3 +36,16 @@ async fn a_recent_record_spares_an_update_its_read_but_answers_nothing_by_itself
         &["saw 4"],
     );
 }
+
+#[tokio::test]
+async fn once_a_type_is_swapped_a_get_spares_the_swap_its_read() {
+    let Rig { proxy, rival, store, .. } = &Rig::start(Mode::Script).await;
+    open_accounts(rival, [100, 101]).await;
+    let accounts = store.repository::<Account>();
+    for (id, reads) in [(100, 2), (101, 1)] {
+        proxy.reset_counts();
+        let read = accounts.get(&id).await.unwrap().unwrap();
+        accounts.compare_and_swap(&read.version, read.value.credited()).await.unwrap();
+        assert_eq!(proxy.count("HGETALL"), reads);
+    }
+}

@@ -208,6 +208,13 @@ impl Merger {
         }
     }
 
+    /// Takes `record` as the guess for the next write of `key`, unless that is in use.
+    pub fn remember(&mut self, key: &Key, replicas: u32, record: &Record) {
+        if !self.ids.contains_key(&(key.clone(), replicas)) {
+            self.recent.insert(key.clone(), record.clone());
+        }
+    }
+
     /// Whether `state` is still the latest one of `id`.
     #[inline]
     pub fn is_at(&self, id: KeyId, state: Tick) -> bool {
