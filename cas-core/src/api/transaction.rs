@@ -161,6 +161,7 @@ impl Transaction {
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the message and the transaction's entities
     /// are in different partitions or Cluster slots. A message is where the commit was that published it.
+    /// The same under a request key, whose repeats commit nothing.
     pub fn ack<M>(&self, delivery: &Delivery<M>) -> Result<()> {
         delivery.ack_in(&self.0)
     }

@@ -56,6 +56,7 @@ impl<'a> Call<'a> {
                 deadline,
                 awaits: false,
                 is_transaction: false,
+                has_request_key: false,
                 enclosure,
             },
             pinned: SmallVec::new(),

@@ -41,6 +41,7 @@ pub(super) struct Ticket {
     /// Whether its closure may await.
     pub awaits: bool,
     pub is_transaction: bool,
+    pub has_request_key: bool,
     /// The closure inside which the call was made, if any.
     pub enclosure: Option<Arc<Enclosure>>,
 }

@@ -45,6 +45,9 @@ impl Call<'_> {
         let writes = proposal.writes();
         proposal.needs = self.progress.needs;
         self.progress.history.note_run(run, !proposal.effects.is_empty());
+        if !proposal.effects.is_empty() {
+            self.context.trim_later(&proposal.effects, ended);
+        }
         for edit in &proposal.edits {
             if let Ok(at) = self.pinned.binary_search_by_key(&edit.key, |it| it.id) {
                 self.pinned[at].seen = edit.seen;

@@ -1,13 +1,13 @@
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::catalog::Catalog;
-use super::joining::Joins;
 use super::once::Repeats;
+use super::trimming::Trimming;
 use crate::backend::{Backend, TurnId};
 use crate::engine::{Engine, Tick};
 use crate::entity::codec;
@@ -29,7 +29,7 @@ pub(crate) struct Store {
     pub settings: Settings,
     pub catalog: Catalog,
     pub repeats: Repeats,
-    pub joins: Joins,
+    pub trimming: Trimming,
     /// Keeps this store's turn ids apart from those of others.
     turn_seed: u64,
     /// Keeps a badly contended store from flooding the log.
@@ -44,7 +44,7 @@ impl Context {
             engine: Arc::new(Engine::new(backend, &settings)),
             catalog: Catalog::new(&settings),
             repeats: Repeats::default(),
-            joins: Joins::default(),
+            trimming: Trimming::default(),
             settings,
             turn_seed: rand::random(),
             quiet_until: Mutex::new(Instant::now()),
@@ -54,6 +54,11 @@ impl Context {
 
     pub fn scoped(&self, name: &str) -> Result<Self> {
         Ok(Self { namespace: codec::scope_namespace(&self.namespace, name)?, ..self.clone() })
+    }
+
+    /// For a task that must not keep the store alive.
+    pub(super) fn downgrade(&self) -> Weak<Store> {
+        Arc::downgrade(&self.store)
     }
 
     /// The store's own, outside any scope.

@@ -13,7 +13,6 @@ mod deadlock;
 mod effects;
 mod increment;
 pub(crate) mod index;
-mod joining;
 mod keys;
 mod nesting;
 mod once;
@@ -25,6 +24,7 @@ mod recover;
 mod retry;
 mod topic;
 mod transaction;
+mod trimming;
 mod twin;
 mod update;
 

@@ -243,6 +243,11 @@ impl ReadSet {
 
     /// Adds the acknowledgement of a message from `origin`, unless the attempt has it already.
     pub fn ack(&self, origin: Origin, ack: Take) -> Result<()> {
+        if self.ticket.has_request_key {
+            let message = "a repeat of `transaction_once` commits nothing, so it would not acknowledge: \
+                           call `delivery.ack()` after it, or use `transaction`";
+            return Err(Error::at(&origin.stream, ErrorKind::InvalidInput, message));
+        }
         let mut work = self.work()?;
         if work.effects.iter().filter_map(Effect::take).all(|it| it.guard != ack.guard) {
             work.make_room(&origin.stream, 1)?;

@@ -14,6 +14,7 @@ use super::rig::*;
 in_both_modes!(
     waiting_consumers_share_a_connection_and_do_not_poll,
     the_groups_of_other_programs_keep_their_entries,
+    a_publisher_trims_what_only_other_programs_read,
     what_other_programs_do_to_entries_stops_no_consumer,
     a_lost_reply_neither_loses_a_message_nor_repeats_its_effect,
     a_delayed_message_and_its_consumer_outlive_a_restart,
@@ -101,6 +102,24 @@ async fn the_groups_of_other_programs_keep_their_entries(mode: Mode) {
     assert!(timeout(BRIEF, consumer.next()).await.is_err());
     server.run(&["XACK", "jobs", "theirs", "9-10"]).await;
     eventually("the entry is trimmed", || async { length(server).await == 1 }).await;
+}
+
+async fn a_publisher_trims_what_only_other_programs_read(mode: Mode) {
+    let server = Server::start().await;
+    let commits = if mode == Mode::Script { "Script commits" } else { "`WATCH` commits" };
+    let rule = documented(&["Every store", commits, "Outbox", "Trimming by publishers"]);
+    let store =
+        mode.connect(&add_user(&server, "app", &format!("{rule} ~jobs ~_cas:*")).await).await;
+    server.run(&["XGROUP", "CREATE", "jobs", "theirs", "0", "MKSTREAM"]).await;
+    server.run(&["XADD", "jobs", "1-1", "value", "1"]).await;
+    server.run(&["XADD", "jobs", "1-2", "value", "2"]).await;
+    server
+        .query::<redis::Value>(&["XREADGROUP", "GROUP", "theirs", "a", "STREAMS", "jobs", ">"])
+        .await;
+    server.run(&["XACK", "jobs", "theirs", "1-1"]).await;
+    publish(&store, Duration::ZERO, 3).await;
+    eventually("the acknowledged entry is gone", || async { length(&server).await == 2 }).await;
+    assert_nothing_denied(&server).await;
 }
 
 async fn what_other_programs_do_to_entries_stops_no_consumer(mode: Mode) {

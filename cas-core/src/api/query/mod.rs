@@ -185,7 +185,7 @@ impl<T: Versioned> fmt::Debug for Query<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{MemoryStore, Repository};
+    use crate::api::{MemoryStore, Repository};
 
     #[derive(Versioned, Clone, Debug)]
     struct Note {

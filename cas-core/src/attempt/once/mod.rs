@@ -75,7 +75,7 @@ where
             return Ok(result);
         }
         let mut call = begin_transaction(context)?;
-        call.ticket.deadline = request.deadline;
+        (call.ticket.deadline, call.ticket.has_request_key) = (request.deadline, true);
         let ending = call.run(&mut once).await;
         drop(call);
         let refusal = match ending.map(|(ending, _)| ending) {

@@ -125,8 +125,9 @@ pub async fn entities_in_another_partition_are_refused_with_the_remedies(
     let open =
         || store.transaction_once(delivery.id(), async |tx| tx.create(Account::new(far, 0)).await);
     open().await.and(open().await)?;
-    let finish = || store.transaction_once("finish", async |tx| tx.ack(&delivery));
-    finish().await.and(finish().await)?;
+    let finish = store.transaction_once("finish", async |tx| tx.ack(&delivery));
+    assert_fails_naming(finish.await, InvalidInput, &["`delivery.ack()`"]);
+    delivery.ack().await?;
     assert_fails(store.transaction(async |tx| tx.ack(&delivery)).await, AlreadyAcknowledged);
     Ok(())
 }

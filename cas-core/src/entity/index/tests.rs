@@ -8,8 +8,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::{Indexable, Values};
-use crate::Versioned;
-use crate::model::IndexId;
+use crate::entity::{Upgrade, Versioned};
+use crate::model::{IndexId, Result};
 
 fn bytes_of(value: &impl Indexable) -> Option<Vec<u8>> {
     let mut values = Values::new();
@@ -166,6 +166,6 @@ fn an_index_keeps_its_id_only_while_its_entries_mean_the_same() {
     assert_eq!(id_with_enum!(Open = 1, Paid = 3), id_with_enum!(Open = 1, Held = 2, Paid = 3));
 }
 
-fn unchanged(_: &mut crate::Upgrade<'_>) -> crate::Result<()> {
+fn unchanged(_: &mut Upgrade<'_>) -> Result<()> {
     Ok(())
 }
