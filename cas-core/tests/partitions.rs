@@ -35,7 +35,7 @@ async fn a_namespace_opens_only_with_its_own_count() -> Result<()> {
 
     let store = MemoryStore::with_settings(shop())?;
     store.repository().create(User { id: "ada".into() }).await?;
-    assert_refused(store.independent_with(shop().partitions(4)), "no partition");
+    assert_refused(store.independent_with(shop().partitions(4)), "none of these partitions");
     Ok(())
 }
 

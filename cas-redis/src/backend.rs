@@ -4,8 +4,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use cas_core::backend::index::{Found, Lookup};
 use cas_core::backend::{
-    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Page,
-    Partitioning, Streams, Tracking, TurnOutcome, TurnRequest,
+    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Partitioning,
+    ScanPage, Streams, Tracking, TurnOutcome, TurnRequest,
 };
 use cas_core::{Error, ErrorKind, Key, Record, Result};
 
@@ -77,7 +77,7 @@ impl Backend for RedisBackend {
         self.trackers.track(&self.topology, key).await
     }
 
-    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<Page> {
+    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<ScanPage> {
         scan::page(&self.topology, prefix, cursor).await
     }
 

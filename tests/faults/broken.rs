@@ -7,7 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use cas_core::backend::index::{Found, Lookup};
 use cas_core::backend::{
-    Action, Backend, Commit, CommitOutcome, Effect, KeyPrefix, Page, Turn, TurnOutcome, TurnRequest,
+    Action, Backend, Commit, CommitOutcome, Effect, KeyPrefix, ScanPage, Turn, TurnOutcome,
+    TurnRequest,
 };
 use cas_core::{Error, ErrorKind, Key, Record, Result, Settings, StoreHandle};
 use parking_lot::Mutex;
@@ -152,7 +153,7 @@ impl Backend for Toy {
         Ok(None)
     }
 
-    async fn scan(&self, _prefix: &KeyPrefix, _cursor: Option<&str>) -> Result<Page> {
+    async fn scan(&self, _prefix: &KeyPrefix, _cursor: Option<&str>) -> Result<ScanPage> {
         Err(Error::new(ErrorKind::Rejected, "the workload does not scan"))
     }
 

@@ -10,7 +10,9 @@ use tokio::time::{Instant, sleep};
 
 use crate::api::{MemoryStore, Repository, StoreHandle};
 use crate::backend::index::{Found, Lookup};
-use crate::backend::{Backend, Commit, CommitOutcome, KeyPrefix, Page, TurnOutcome, TurnRequest};
+use crate::backend::{
+    Backend, Commit, CommitOutcome, KeyPrefix, ScanPage, TurnOutcome, TurnRequest,
+};
 use crate::entity::Versioned;
 use crate::model::{Error, Key, Record, Result, Settings};
 
@@ -55,7 +57,7 @@ impl Backend for Distant {
         self.0.context.engine.backend.time_to_live(key).await
     }
 
-    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<Page> {
+    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<ScanPage> {
         self.0.context.engine.backend.scan(prefix, cursor).await
     }
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use futures_util::stream::{self, Stream, TryStreamExt};
 
 use super::{Call, Context, Topic};
-use crate::backend::Page;
-use crate::entity::codec::Claim;
-use crate::entity::index::{Family, Place};
+use crate::backend::ScanPage;
+use crate::entity::codec::KeyKind;
+use crate::entity::index::{Family, KeyParts};
 use crate::model::{Key, KeyPrefix, Result};
 
 /// The keys in one page of a scan that may be entities', and where to go on.
 pub(crate) struct KeyPage {
-    pub keys: Vec<(Key, Claim)>,
+    pub keys: Vec<(Key, KeyKind)>,
     pub next: Option<String>,
 }
 
@@ -26,19 +26,25 @@ impl Context {
         cursor: Option<&str>,
     ) -> Result<KeyPage> {
         let call = Call::begin(self, topic, "scan", Key::from(&*prefix.to_string()))?;
-        let Page { keys, next } = call.query(|| self.engine.backend.scan(prefix, cursor)).await?;
-        let claimed = keys.into_iter().map(|key| (self.claim(family, &key), key));
-        let keys =
-            claimed.filter(|(claim, _)| *claim != Claim::None).map(|(claim, key)| (key, claim));
+        let ScanPage { keys, next } =
+            call.query(|| self.engine.backend.scan(prefix, cursor)).await?;
+        let with_kinds = keys.into_iter().map(|key| (self.key_kind(family, &key), key));
+        let keys = with_kinds
+            .filter(|(key_kind, _)| *key_kind != KeyKind::None)
+            .map(|(key_kind, key)| (key, key_kind));
         Ok(KeyPage { keys: keys.collect(), next })
     }
 
-    fn claim(&self, family: &Family, key: &Key) -> Claim {
+    fn key_kind(&self, family: &Family, key: &Key) -> KeyKind {
         let root = self.namespace().root_of(key);
         // No id leads to a key in another partition than its own.
         let is_astray = self.namespace().partitions().is_some()
             && self.namespace().outermost().key(&key.as_str()[root.len()..]) != *key;
-        if is_astray { Claim::None } else { (family.claim)(Place::of(key, root).prefix, key) }
+        if is_astray {
+            KeyKind::None
+        } else {
+            (family.key_kind)(KeyParts::of(key, root).prefix, key)
+        }
     }
 }
 
@@ -49,7 +55,7 @@ pub(crate) fn keys_from(
     topic: &Arc<Topic>,
     family: &'static Family,
     start: &str,
-) -> impl Stream<Item = Result<(Key, Claim)>> + Send + use<> {
+) -> impl Stream<Item = Result<(Key, KeyKind)>> + Send + use<> {
     let scan = (context.namespace().keys_from(start), context, Arc::clone(topic));
     let pages = stream::try_unfold(
         (scan, Some(None)),

@@ -3,6 +3,7 @@
 //! An attempt reads some keys and plans writes to some of them. What differs between an update, a
 //! closure that awaits and a transaction is only the [`Body`] that does so.
 
+mod after;
 mod call;
 mod caller;
 mod catalog;
@@ -14,6 +15,7 @@ mod effects;
 mod increment;
 pub(crate) mod index;
 mod keys;
+mod limits;
 mod nesting;
 mod once;
 mod place;
@@ -32,12 +34,13 @@ use tokio::time::Instant;
 
 use crate::engine::{Proposal, Run};
 use crate::model::Result;
+pub(crate) use after::entity_in;
 pub(crate) use call::Call;
 pub(crate) use context::Context;
 pub(crate) use keys::{KeyPage, keys_from};
 pub(crate) use once::run_once;
 pub(crate) use place::Origin;
-pub(crate) use plan::{Plan, Planner, entity_in};
+pub(crate) use plan::{Plan, Planner};
 pub(crate) use read_set::ReadSet;
 pub(crate) use topic::Topic;
 pub(crate) use transaction::run_transaction;

@@ -1,14 +1,13 @@
 //! From a typed [`Change`] to the untyped action and effects that a backend can apply.
 
+use super::after::{After, version_in};
+use super::limits::{check_commit_size, check_item_count};
 use super::{Context, Topic};
 use crate::backend::index::{Entries, Indexing};
 use crate::backend::{Action, Effect, Update};
-use crate::entity::codec::{self, Claim, Draft};
+use crate::entity::codec::{self, Draft, KeyKind};
 use crate::entity::{Change, Condition, Expiry, Intent, Outgoing, Rewrite, Versioned};
-use crate::model::{
-    Error, ErrorKind, Key, MAX_COMMIT_ITEMS, MAX_COMMIT_SIZE, Patch, Record, Result, Scope, Stored,
-    Ttl, Version,
-};
+use crate::model::{Error, ErrorKind, Key, Patch, Record, Result, Scope, Stored, Ttl, Version};
 
 /// What an attempt will do to one key, and what its caller gets if that is committed.
 pub(crate) struct Plan<T> {
@@ -32,49 +31,6 @@ impl<T> Plan<T> {
     pub fn writes(&self) -> bool {
         self.action.writes()
     }
-}
-
-/// The entity once a plan is committed.
-pub(super) enum After<T> {
-    Written(Stored<T>),
-    /// As in this record, which is decoded only if a caller asks.
-    InRecord(Record),
-}
-
-impl<T: Versioned> After<T> {
-    /// `drift` corrects the version for fields that the commit did not check.
-    #[inline]
-    pub fn into_entity(self, namespace: &str, key: &Key, drift: u64) -> Result<Option<Stored<T>>> {
-        let entity = match self {
-            Self::Written(stored) => Some(stored),
-            Self::InRecord(record) => entity_in(namespace, key, &record)?,
-        };
-        Ok(entity.map(|stored| Stored { version: stored.version.mixed_with(drift), ..stored }))
-    }
-
-    /// The version alone, for which the entity need not decode.
-    pub fn into_version(self, key: &Key, drift: u64) -> Result<Option<Version>> {
-        let version = match self {
-            Self::Written(stored) => Some(stored.version),
-            Self::InRecord(record) => version_in::<T>(key, &record)?,
-        };
-        Ok(version.map(|version| version.mixed_with(drift)))
-    }
-}
-
-pub(crate) fn entity_in<T: Versioned>(
-    namespace: &str,
-    key: &Key,
-    record: &Record,
-) -> Result<Option<Stored<T>>> {
-    codec::refuse_sibling::<T>(namespace, key, record)?;
-    let decode = |version| Ok(Stored { value: codec::decode(namespace, key, record)?, version });
-    version_in::<T>(key, record)?.map(decode).transpose()
-}
-
-#[inline]
-fn version_in<T: Versioned>(key: &Key, record: &Record) -> Result<Option<Version>> {
-    (!record.is_absent()).then(|| codec::version_of::<T>(key, record)).transpose()
 }
 
 /// One entity as an attempt found it.
@@ -153,8 +109,8 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the record, whose key a scan has found, is that of an entity.
-    pub fn admits<T: Versioned>(&self, claim: Claim) -> Result<bool> {
-        claim.admits::<T>(self.context.prefix_of(self.key), self.key, self.record)
+    pub fn admits<T: Versioned>(&self, key_kind: KeyKind) -> Result<bool> {
+        key_kind.admits::<T>(self.context.prefix_of(self.key), self.key, self.record)
     }
 
     /// An error of the codec may be down to a field that the type does not map.
@@ -266,7 +222,7 @@ impl<'a> Planner<'a> {
         check_item_count(self.key, 1 + messages.len())?;
         let append = |message: Result<Outgoing>| {
             let (mut stream, mut effect) = self.context.effect_of(message?)?;
-            // This has an error name the outbox, and not its schedule.
+            // The stream is checked first, so that an error names the outbox and not its schedule.
             self.context.bring_stream(&mut stream, self.key)?;
             self.context.bring_effect(&mut effect, self.key)?;
             Ok(effect)
@@ -333,20 +289,4 @@ impl<'a> Planner<'a> {
         let version = record.state_version();
         Ok((Update { record, replace: false, ttl }, version))
     }
-}
-
-pub(super) fn check_item_count(key: &Key, items: usize) -> Result<()> {
-    if items <= MAX_COMMIT_ITEMS {
-        return Ok(());
-    }
-    let message = format!("one commit cannot have over {MAX_COMMIT_ITEMS} entities and messages");
-    Err(Error::at(key, ErrorKind::InvalidInput, message))
-}
-
-pub(super) fn check_commit_size(key: &Key, bytes: usize) -> Result<()> {
-    if bytes <= MAX_COMMIT_SIZE {
-        return Ok(());
-    }
-    let message = "one commit cannot have over 256 MiB of entities and messages";
-    Err(Error::at(key, ErrorKind::InvalidInput, message))
 }

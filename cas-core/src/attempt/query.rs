@@ -92,7 +92,7 @@ impl Call<'_> {
     pub async fn read_entity<T: Versioned>(&self) -> Result<Record> {
         let record = self.caller().read(self.topic.index).await?;
         self.caller().refuse_twin::<T>(&record).await?;
-        if self.topic.are_reads_followed() {
+        if self.topic.has_versioned_writes() {
             let replicas = self.context.replicas;
             self.context
                 .engine

@@ -1,8 +1,8 @@
 //! What one run of a transaction's closure has read and written.
 
+mod finish;
 mod helper;
 
-use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -11,13 +11,12 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, timeout_at};
 
 use super::caller::{Caller, Ticket};
-use super::index::refuse_shared_claims;
+use super::limits::check_item_count;
 use super::place::Place;
-use super::plan::{check_commit_size, check_item_count};
 use super::retry::Standing;
-use super::{Attempt, Call, Context, Origin, Plan, Planner, entity_in};
-use crate::backend::{Action, Effect, Take};
-use crate::engine::{Edit, Guess, KeyId, Keys, Need, Obstacle, Proposal, Run, View};
+use super::{Call, Context, Origin, Plan, Planner, entity_in};
+use crate::backend::{Effect, Take};
+use crate::engine::{Edit, Guess, KeyId, Keys, Need, Obstacle, View};
 use crate::entity::{Expiry, Outgoing, Versioned, codec};
 use crate::model::{Error, ErrorKind, Key, Record, Result, Scope, Stored};
 
@@ -255,63 +254,6 @@ impl ReadSet {
             work.effects.push(Effect::Take(Box::new(ack)));
         }
         Ok(())
-    }
-
-    /// Fails if the attempt has given two of its entities the same unique value.
-    pub(super) fn refuse_shared_claims(&self) -> Result<()> {
-        let work = self.work()?;
-        refuse_shared_claims(
-            work.reads.iter().filter_map(|(key, it)| Some((key, &it.viewed.as_ref()?.edit))),
-        )
-    }
-
-    /// Ends the attempt, with what must be committed for its result to stand.
-    pub(super) fn finish(&self, call: &mut Call<'_>, succeeded: bool) -> Result<Attempt<()>> {
-        let (mut work, ended) = (self.work()?, Instant::now());
-        if let Some(error) = work.unread.take().filter(|_| succeeded) {
-            return Err(error);
-        }
-        let length = (ended - self.began).saturating_sub(work.queuing);
-        let run = Run { length, reading: work.reading };
-        let mut proposal =
-            Proposal { effects: mem::take(&mut work.effects), ..Proposal::default() };
-        let mut confirmed = true;
-        for viewed in work.reads.values_mut().filter_map(|read| read.viewed.take()) {
-            confirmed &= viewed.confirmed;
-            proposal.edits.push(viewed.edit);
-        }
-        if !succeeded {
-            proposal.effects.clear();
-            proposal
-                .edits
-                .iter_mut()
-                .for_each(|it| (it.action, it.indexing) = (Action::Keep, None));
-        }
-        // Two records that were each current at some moment need never have been so together.
-        let stands = !proposal.writes() && confirmed && proposal.edits.len() <= 1;
-        // A transaction that only publishes goes where the name of its first outbox leads.
-        let key = work.place.key().or(proposal.effects.first().map(Effect::key));
-        let Some(key) = key.filter(|_| !stands).cloned() else {
-            return Ok(Attempt { output: (), proposal: None, run, ended });
-        };
-        for effect in &mut proposal.effects {
-            self.context.bring_effect(effect, &key)?;
-        }
-        check_commit_size(&key, proposal.size())?;
-        // The call has the locks from here on.
-        work.is_over = true;
-        call.move_to(key, work.reads.values().map(|read| read.id));
-        Ok(Attempt { output: (), proposal: Some(proposal), run, ended })
-    }
-
-    /// Ends an attempt that has nothing to commit.
-    pub(super) fn abandon(&self) {
-        let mut work = self.work.lock();
-        if !mem::replace(&mut work.is_over, true) && self.has_lock() {
-            self.context.engine.with(|state| {
-                work.reads.values().for_each(|read| state.keys.unlock(read.id, self.ticket.id));
-            });
-        }
     }
 
     pub fn has_lock(&self) -> bool {

@@ -71,14 +71,14 @@ impl Topic {
     }
 
     pub fn note_versioned_write(&self) {
-        if !self.are_reads_followed() {
+        if !self.has_versioned_writes() {
             self.has_versioned_writes.store(true, Ordering::Relaxed);
         }
     }
 
     /// Whether this type is read in order to be written, as by `compare_and_swap`. If it is not,
     /// remembering what is read would only slow the reads.
-    pub fn are_reads_followed(&self) -> bool {
+    pub fn has_versioned_writes(&self) -> bool {
         self.has_versioned_writes.load(Ordering::Relaxed)
     }
 

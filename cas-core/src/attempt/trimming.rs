@@ -17,6 +17,7 @@ use crate::model::{ErrorKind, Key};
 
 /// A stream is trimmed this long after a message.
 const PAUSE: Duration = Duration::from_secs(5);
+const PAUSE_IF_DENIED: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(crate) struct Trimming {
@@ -31,8 +32,8 @@ struct Published {
     streams: HashSet<Key>,
     /// When the task for them began to wait. It may have ended with its runtime.
     since: Option<Instant>,
-    /// Whether the user lacks the commands.
-    is_denied: bool,
+    /// Set when the server refuses, since the user may lack the commands.
+    denied_until: Option<Instant>,
 }
 
 /// Counts as a group that is being created until it is dropped.
@@ -45,7 +46,7 @@ impl Context {
     /// Has the streams that `effects` append to trimmed in a while.
     pub(super) fn trim_later(&self, effects: &[Effect], now: Instant) {
         let mut published = self.trimming.published.lock();
-        if published.is_denied {
+        if published.denied_until.is_some_and(|until| now < until) {
             return;
         }
         for effect in effects {
@@ -74,6 +75,9 @@ impl Context {
 
 async fn trim_published(store: Weak<Store>) -> Option<()> {
     sleep(PAUSE).await;
+    while !store.upgrade()?.trimming.joins.lock().is_empty() {
+        sleep(PAUSE).await;
+    }
     let store = store.upgrade()?;
     let Store { engine, trimming, .. } = &*store;
     let Published { streams, .. } = mem::take(&mut *trimming.published.lock());
@@ -84,7 +88,7 @@ async fn trim_published(store: Weak<Store>) -> Option<()> {
             && error.kind() == ErrorKind::Rejected
         {
             tracing::warn!(%error, "this store cannot trim the outboxes that it publishes to");
-            trimming.published.lock().is_denied = true;
+            trimming.published.lock().denied_until = Some(Instant::now() + PAUSE_IF_DENIED);
             return None;
         }
     }

@@ -6,9 +6,10 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
+use super::after::After;
 use super::call::Pinned;
 use super::nesting::Holding;
-use super::plan::{After, Opened};
+use super::plan::Opened;
 use super::retry::Standing;
 use super::{Attempt, Body, Call, Plan, Planner};
 use crate::engine::{Edit, Guess, KeyId, Keys, Need, Obstacle, Proposal, Run, View};
@@ -27,7 +28,7 @@ pub enum Locking {
 type Decide<'d, 'f, T> = &'d mut (dyn FnMut(Option<T>) -> BoxFuture<'f, Change<T>> + Send);
 
 /// The body of a closure that does not await.
-struct Update<T, F> {
+struct PlainUpdate<T, F> {
     plan: F,
     guess: Guess,
     expiry: Expiry,
@@ -52,7 +53,8 @@ impl Call<'_> {
         plan: impl FnMut(&mut Planner<'_>) -> Result<Plan<T>> + Send,
     ) -> Result<Option<Stored<T>>> {
         self.caller().refuse_if_enclosed()?;
-        let (after, drift) = self.run(Update { plan, guess, expiry, entity: PhantomData }).await?;
+        let (after, drift) =
+            self.run(PlainUpdate { plan, guess, expiry, entity: PhantomData }).await?;
         after?.into_entity(self.context.prefix_of(&self.key), &self.key, drift)
     }
 
@@ -63,7 +65,8 @@ impl Call<'_> {
         expiry: Expiry,
         plan: impl FnMut(&mut Planner<'_>) -> Result<Plan<T>> + Send,
     ) -> Result<Option<Version>> {
-        let (after, drift) = self.run(Update { plan, guess, expiry, entity: PhantomData }).await?;
+        let (after, drift) =
+            self.run(PlainUpdate { plan, guess, expiry, entity: PhantomData }).await?;
         after?.into_version(&self.key, drift)
     }
 
@@ -154,7 +157,7 @@ fn attempt_of<T>(
     Attempt { output, proposal, run: Run { length: ended - began, reading: Duration::ZERO }, ended }
 }
 
-impl<T, F> Body for Update<T, F>
+impl<T, F> Body for PlainUpdate<T, F>
 where
     T: Versioned,
     F: FnMut(&mut Planner<'_>) -> Result<Plan<T>> + Send,

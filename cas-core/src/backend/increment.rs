@@ -52,8 +52,15 @@ pub enum IncrementOutcome {
 impl IncrementRequest {
     /// Whether `other` treats its key as this request does, whatever it adds.
     pub fn has_form_of(&self, other: &Self) -> bool {
-        (self.field, self.range, self.schema, &self.initial, self.ttl)
-            == (other.field, other.range, other.schema, &other.initial, other.ttl)
+        // Each initial record has a version of its own, which the backend replaces.
+        let starts_alike = match (&self.initial, &other.initial) {
+            (Some((ours, our_ttl)), Some((theirs, ttl))) => {
+                our_ttl == ttl && ours.fields().eq(theirs.fields())
+            }
+            (ours, theirs) => ours.is_none() && theirs.is_none(),
+        };
+        let form = |it: &Self| (it.field, it.range, it.schema, it.ttl);
+        starts_alike && form(self) == form(other)
     }
 
     /// Takes over the additions of `other` if the two differ in nothing else.

@@ -106,7 +106,7 @@ pub trait Backend: Send + Sync + 'static {
     /// One page of the keys that begin with `prefix`.
     ///
     /// `cursor` is `None` for the first page, and after that the `next` of the page before.
-    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<Page>;
+    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<ScanPage>;
 
     /// Checks that commits can be made everywhere, and be confirmed by `replicas` replicas.
     async fn check_health(&self, replicas: u32) -> Result<()>;
@@ -132,7 +132,7 @@ pub trait Backend: Send + Sync + 'static {
 
 /// Part of a scan.
 #[derive(Debug, Default)]
-pub struct Page {
+pub struct ScanPage {
     /// The keys found, possibly none.
     pub keys: Vec<Key>,
     /// Where to go on, unless the scan is complete.

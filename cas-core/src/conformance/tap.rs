@@ -12,8 +12,8 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::backend::index::{Found, Lookup};
 use crate::backend::{
-    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Page, Streams,
-    Tracking, TurnOutcome, TurnRequest,
+    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, ScanPage,
+    Streams, Tracking, TurnOutcome, TurnRequest,
 };
 use crate::{Key, Record, Result, StoreHandle};
 
@@ -164,7 +164,7 @@ impl Backend for Tap {
         self.backend().track(key).await
     }
 
-    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<Page> {
+    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<ScanPage> {
         self.backend().scan(prefix, cursor).await
     }
 

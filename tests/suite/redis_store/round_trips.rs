@@ -1,6 +1,6 @@
 //! Which calls go without a read.
 
-use cas_core::{Error, ErrorKind, Repository};
+use cas_core::{Error, ErrorKind, Repository, Versioned};
 
 use super::rig::*;
 
@@ -48,4 +48,15 @@ async fn once_a_type_is_swapped_a_get_spares_the_swap_its_read() {
         accounts.compare_and_swap(&read.version, read.value.credited()).await.unwrap();
         assert_eq!(proxy.count("HGETALL"), reads);
     }
+}
+
+#[tokio::test]
+async fn increments_that_may_create_share_a_request() {
+    let Rig { store, .. } = &Rig::start(Mode::Script).await;
+    let accounts = store.repository::<Account>();
+    let add =
+        |_| accounts.increment(&9, Account::FIELDS.balance.plus(1).or_create(Account::empty(9)));
+    let sums = futures_util::future::try_join_all((0..20).map(add)).await.unwrap();
+    assert_eq!(sums.iter().map(|sum| sum.value).sum::<i64>(), (1..=20).sum());
+    assert!(accounts.stats().merged_calls > 0, "{:?}", accounts.stats());
 }

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use crate::attempt::index::{Hit, Indexes, Suspect, Walk};
 use crate::attempt::{Context, entity_in};
 use crate::entity::Versioned;
-use crate::entity::index::{IndexSpec, Place, entries_of};
+use crate::entity::index::{IndexSpec, KeyParts, entries_of};
 use crate::model::{Entries, IndexEntry, Key, Record, Result, Span, Stored};
 
 pub(super) struct Matches<T> {
@@ -86,8 +86,9 @@ impl<T: Versioned> Matches<T> {
         let (prefix, scope) = (self.context.prefix_of(key), self.context.namespace().scope());
         let entity =
             if record.is_other_type() { None } else { entity_in::<T>(prefix, key, record)? };
-        let entries =
-            entity.as_ref().and_then(|it| entries_of(Place { key, prefix, scope }, &it.value).ok());
+        let entries = entity
+            .as_ref()
+            .and_then(|it| entries_of(KeyParts { key, prefix, scope }, &it.value).ok());
         Ok((entity, entries.unwrap_or_default()))
     }
 

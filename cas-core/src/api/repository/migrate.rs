@@ -13,7 +13,7 @@ use super::shorthand::BULK_WINDOW;
 use crate::attempt::index::Indexes;
 use crate::attempt::{Call, Plan, Planner, keys_from};
 use crate::engine::Guess;
-use crate::entity::codec::{self, Claim};
+use crate::entity::codec::{self, KeyKind};
 use crate::entity::index::Family;
 use crate::entity::{Expiry, Versioned};
 use crate::model::{Error, ErrorKind, Key, Result, Span};
@@ -60,7 +60,7 @@ impl<T: Versioned> Repo<T> {
 
     async fn migrate_keys(
         &self,
-        keys: impl Stream<Item = Result<(Key, Claim)>> + Send,
+        keys: impl Stream<Item = Result<(Key, KeyKind)>> + Send,
         tally: &mut Tally<'_>,
     ) -> Result<()> {
         let (mut keys, mut under_way) = (pin!(keys.fuse()), FuturesUnordered::new());
@@ -88,7 +88,7 @@ impl<T: Versioned> Repo<T> {
     }
 
     /// An entity of another scope is only indexed. This also gives the size of the record.
-    async fn migrate_key(&self, (key, claim): (Key, Claim)) -> (Result<Fate>, usize) {
+    async fn migrate_key(&self, (key, key_kind): (Key, KeyKind)) -> (Result<Fate>, usize) {
         let (own, is_indexed) = (&self.store.context, !T::SCHEMA.indexes.is_empty());
         let other = own.other_scope_of(&key);
         let (context, is_own) = (other.as_ref().unwrap_or(own), other.is_none());
@@ -98,7 +98,7 @@ impl<T: Versioned> Repo<T> {
         let (mut fate, mut size) = (Fate::Passed, 0);
         let plan = |planner: &mut Planner<'_>| {
             (fate, size) = (Fate::Passed, planner.record().size());
-            if planner.record().is_absent() || !planner.admits::<T>(claim)? {
+            if planner.record().is_absent() || !planner.admits::<T>(key_kind)? {
                 return Ok(Plan::nothing());
             }
             let plan = if is_own { planner.decide(renew::<T>)? } else { Plan::nothing() };

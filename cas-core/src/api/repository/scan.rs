@@ -72,7 +72,7 @@ impl<T: Versioned> Repo<T> {
     /// The entity in a record that the scan has found, unless that is something else.
     fn scanned(&self, key: &Key, record: &Record) -> Result<Option<Stored<T>>> {
         let namespace = self.store.context.prefix_of(key);
-        let is_entity = codec::claim::<T>(namespace, key).admits::<T>(namespace, key, record)?;
+        let is_entity = codec::key_kind::<T>(namespace, key).admits::<T>(namespace, key, record)?;
         if is_entity { entity_in(namespace, key, record) } else { Ok(None) }
     }
 

@@ -17,7 +17,7 @@ use crate::backend::index::{
     Entries, IndexEntry, IndexKeys, Indexing, Keeps, Lookup, Reindex, Sought, Span, Status,
 };
 use crate::backend::{Action, Check, Scope, Step, Ttl, Update};
-use crate::entity::codec::{Claim, SCOPE_PREFIX};
+use crate::entity::codec::{KeyKind, SCOPE_PREFIX};
 use crate::model::{Error, ErrorKind, Key, Patch, Record, Result, Version};
 
 /// Gets the result of [`Indexes::open_alone`], which is under way for as long as it has a sender.
@@ -101,8 +101,8 @@ impl Indexes {
             return Ok(false);
         }
         let mut keys = pin!(self.keys_in_every_scope());
-        while let Some((_, claim)) = keys.try_next().await? {
-            if claim != Claim::Misplaced {
+        while let Some((_, kind)) = keys.try_next().await? {
+            if kind != KeyKind::Misplaced {
                 return Ok(false);
             }
         }
@@ -110,7 +110,7 @@ impl Indexes {
     }
 
     /// The keys that may be those of this type's entities.
-    pub fn keys_in_every_scope(&self) -> impl Stream<Item = Result<(Key, Claim)>> + Send {
+    pub fn keys_in_every_scope(&self) -> impl Stream<Item = Result<(Key, KeyKind)>> + Send {
         let store = self.context.outermost();
         let keys = |start: &str| keys_from(store.clone(), &self.topic, self.family, start);
         keys(&(self.family.names_begin)()).chain(keys(&format!("{SCOPE_PREFIX}:")))

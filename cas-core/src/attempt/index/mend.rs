@@ -12,7 +12,7 @@ use crate::backend::index::{
     Entries, Family, Found, IndexSpec, Indexing, Keeps, Lookup, Reindex, Sought, Span,
 };
 use crate::backend::{Action, Check, CommitOutcome, Scope, Step};
-use crate::entity::index::Place;
+use crate::entity::index::KeyParts;
 use crate::model::{Key, Record, Result};
 
 /// The expired owners that one round takes from each partition.
@@ -50,7 +50,7 @@ impl Indexes {
 
     /// The entries that the entity in `record` should have.
     pub fn entries_in(&self, key: &Key, record: &Record) -> Result<Entries> {
-        (self.family.entries_in)(Place::of(key, self.context.namespace().root_of(key)), record)
+        (self.family.entries_in)(KeyParts::of(key, self.context.namespace().root_of(key)), record)
     }
 
     /// Gives how many were mended. An entity that cannot be read, or keeps changing, is left alone.

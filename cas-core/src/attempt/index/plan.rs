@@ -5,7 +5,7 @@ use crate::attempt::{Plan, Planner};
 use crate::backend::index::{Entries, Family, IndexEntry, Indexing, Keeps, Reindex};
 use crate::backend::{Action, Ttl};
 use crate::entity::Versioned;
-use crate::entity::index::{Place, entries_in, entries_of};
+use crate::entity::index::{KeyParts, entries_in, entries_of};
 use crate::model::Result;
 
 impl Planner<'_> {
@@ -74,8 +74,8 @@ impl Planner<'_> {
         Ok(self.same_entries::<T>().with(reindex))
     }
 
-    fn place(&self) -> Place<'_> {
+    fn place(&self) -> KeyParts<'_> {
         let (key, namespace) = (self.key, self.context.namespace());
-        Place { key, prefix: namespace.prefix_of(key), scope: namespace.scope() }
+        KeyParts { key, prefix: namespace.prefix_of(key), scope: namespace.scope() }
     }
 }

@@ -42,7 +42,7 @@ pub struct Reindex {
 /// Why indexes stop a commit whose checks hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Objection {
-    /// The status lacks [`Status::OPEN_FIELD`].
+    /// The status lacks the field `open`.
     NotOpen,
     /// The first of these entries is a claim in an index that is not built.
     NotBuilt(Entries),
@@ -53,7 +53,7 @@ pub enum Objection {
 /// What a backend has about the indexes of one step.
 #[derive(Debug, Default)]
 pub struct Findings {
-    /// Its sentinels matter only to claims.
+    /// Its `is_intact` matters only if the step claims a unique value.
     pub status: Status,
     /// The entries that the owners list for the entity.
     pub noted: Entries,
@@ -137,7 +137,7 @@ impl Reindex {
 }
 
 impl Step {
-    /// Whether it must wait for [`Status::OPEN_FIELD`]. An entity without entries does too.
+    /// Whether it is refused until the status is open, even if its entity has no entries.
     pub fn needs_open_indexes(&self) -> bool {
         let reindexes = |it: &Indexing| {
             it.reindex.is_some() && it.keeps != Keeps::All && !it.family.indexes.is_empty()

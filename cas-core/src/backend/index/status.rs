@@ -16,11 +16,11 @@ pub struct Status {
 impl Status {
     /// Set once it is known whether the type had entities. Until then none can be indexed, since it
     /// would be taken for one from before.
-    pub const OPEN_FIELD: &str = "open";
+    pub(crate) const OPEN_FIELD: &str = "open";
     /// What the field of each index begins with.
     const INDEX_PREFIX: &str = "index:";
     /// What the field of a complete index holds.
-    pub const BUILT: &str = "built";
+    pub(crate) const BUILT: &str = "built";
 
     /// The name of the field of an index.
     pub fn field(index: IndexId) -> String {
@@ -28,7 +28,7 @@ impl Status {
     }
 
     /// Whether the index has an entry for every entity.
-    pub fn has_built(&self, index: IndexId) -> bool {
+    pub(crate) fn has_built(&self, index: IndexId) -> bool {
         self.is_intact && self.record.get(Self::field(index)) == Some(Self::BUILT.as_bytes())
     }
 

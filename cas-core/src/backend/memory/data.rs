@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::indexes::Indexes;
 use super::stream::StreamData;
 use crate::backend::index::{Findings, Found, Lookup};
-use crate::backend::{Commit, CommitOutcome, Page, Step, Turn, TurnOutcome, TurnRequest};
+use crate::backend::{Commit, CommitOutcome, ScanPage, Step, Turn, TurnOutcome, TurnRequest};
 use crate::backend::{TrackedKeys, Tracking};
 use crate::model::{Error, ErrorKind, Key, KeyPrefix, Patch, Record, Result, Ttl};
 
@@ -80,13 +80,13 @@ impl Data {
         self.time_to_live(key).into_iter().fold(self.tracked.track(key), Tracking::for_at_most)
     }
 
-    pub fn page(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Page {
+    pub fn page(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> ScanPage {
         let start = cursor.map_or(Bound::Included(&*prefix.start), Bound::Excluded).map(Key::from);
         let keys = self.entries.range((start, Bound::Unbounded)).map(|(key, _)| key);
         let keys = keys.take_while(|key| key.as_str().starts_with(&prefix.start));
         let keys = keys.filter(|key| prefix.matches(key.as_str())).take(PAGE_KEYS);
         let keys: Vec<Key> = keys.cloned().collect();
-        Page { next: keys.get(PAGE_KEYS - 1).map(Key::to_string), keys }
+        ScanPage { next: keys.get(PAGE_KEYS - 1).map(Key::to_string), keys }
     }
 
     pub fn commit(&mut self, commit: &Commit) -> Result<CommitOutcome> {

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::backend::index::{Found, Lookup};
 use crate::backend::{
-    Backend, Commit, CommitOutcome, Page, Step, Streams, Tracking, TurnOutcome, TurnRequest,
+    Backend, Commit, CommitOutcome, ScanPage, Step, Streams, Tracking, TurnOutcome, TurnRequest,
 };
 use crate::entity::codec;
 use crate::model::{Error, ErrorKind, Key, KeyPrefix, Record, Result, slot};
@@ -129,7 +129,7 @@ impl Backend for MemoryBackend {
         Some(self.reach().ok()?.track(key))
     }
 
-    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<Page> {
+    async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<ScanPage> {
         Ok(self.reach()?.page(prefix, cursor))
     }
 

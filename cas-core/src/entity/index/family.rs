@@ -4,7 +4,7 @@ use std::any::TypeId;
 
 use super::{Values, encoding_of};
 use crate::entity::Versioned;
-use crate::entity::codec::{self, Claim};
+use crate::entity::codec::{self, KeyKind};
 use crate::model::{Entries, Error, ErrorKind, IndexId, Key, MAX_VALUES_LEN, Record, Result};
 
 /// What the derive learned about one index.
@@ -41,13 +41,13 @@ pub struct Family {
     pub(crate) type_id: fn() -> TypeId,
     /// What the names of the entities begin with.
     pub(crate) names_begin: fn() -> String,
-    pub(crate) claim: fn(&str, &Key) -> Claim,
-    pub(crate) entries_in: fn(Place<'_>, &Record) -> Result<Entries>,
+    pub(crate) key_kind: fn(&str, &Key) -> KeyKind,
+    pub(crate) entries_in: fn(KeyParts<'_>, &Record) -> Result<Entries>,
 }
 
 /// A key, taken apart.
 #[derive(Clone, Copy)]
-pub(crate) struct Place<'a> {
+pub(crate) struct KeyParts<'a> {
     pub key: &'a Key,
     /// All that comes before the entity's name.
     pub prefix: &'a str,
@@ -55,7 +55,7 @@ pub(crate) struct Place<'a> {
     pub scope: &'a str,
 }
 
-impl<'a> Place<'a> {
+impl<'a> KeyParts<'a> {
     /// `root` is the part of `key` before its scope.
     pub fn of(key: &'a Key, root: &str) -> Self {
         let scope = codec::leading_scopes(&key.as_str()[root.len()..]);
@@ -72,7 +72,7 @@ impl Family {
                 indexes: T::SCHEMA.indexes,
                 type_id: TypeId::of::<T>,
                 names_begin: || codec::keys_begin::<T>(""),
-                claim: codec::claim::<T>,
+                key_kind: codec::key_kind::<T>,
                 entries_in: entries_in::<T>,
             }
         }
@@ -84,14 +84,14 @@ impl Family {
 }
 
 /// The entries of the entity in `record`. They follow what is stored, which an adapter may have rounded.
-pub(crate) fn entries_in<T: Versioned>(place: Place<'_>, record: &Record) -> Result<Entries> {
+pub(crate) fn entries_in<T: Versioned>(place: KeyParts<'_>, record: &Record) -> Result<Entries> {
     if T::SCHEMA.indexes.is_empty() || record.is_absent() {
         return Ok(Entries::default());
     }
     entries_of(place, &codec::decode::<T>(place.prefix, place.key, record)?)
 }
 
-pub(crate) fn entries_of<T: Versioned>(place: Place<'_>, entity: &T) -> Result<Entries> {
+pub(crate) fn entries_of<T: Versioned>(place: KeyParts<'_>, entity: &T) -> Result<Entries> {
     let (mut entries, name) = (Entries::default(), &place.key.as_str()[place.prefix.len()..]);
     for (number, index) in T::SCHEMA.indexes.iter().enumerate() {
         let mut values = Values::new();

@@ -9,6 +9,6 @@ mod tests;
 
 pub use cas_derive::Indexable;
 pub use family::{Family, IndexSpec};
-pub(crate) use family::{Place, entries_in, entries_of};
+pub(crate) use family::{KeyParts, entries_in, entries_of};
 pub use indexable::{Indexable, Values, encoding_of};
 pub use selection::{Index, Operand, OperandRange, Selection};

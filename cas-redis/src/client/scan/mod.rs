@@ -10,7 +10,7 @@ mod visit;
 
 use std::sync::Arc;
 
-use cas_core::backend::{KeyPrefix, Page};
+use cas_core::backend::{KeyPrefix, ScanPage};
 use cas_core::{Error, ErrorKind, Result};
 
 use crate::client::slot::{slot_of, tagged_slot};
@@ -27,7 +27,7 @@ pub(crate) async fn page(
     topology: &Arc<Topology>,
     prefix: &KeyPrefix,
     cursor: Option<&str>,
-) -> Result<Page> {
+) -> Result<ScanPage> {
     let mut cursor = match cursor.map(Cursor::parse) {
         Some(Some(cursor)) => cursor,
         Some(None) => {
@@ -49,7 +49,7 @@ pub(crate) async fn page(
     } else {
         cursor.pass = Some(pass);
     }
-    Ok(Page { keys, next: (!cursor.left.is_empty()).then(|| cursor.to_string()) })
+    Ok(ScanPage { keys, next: (!cursor.left.is_empty()).then(|| cursor.to_string()) })
 }
 
 /// The slots that the store's keys can be in.

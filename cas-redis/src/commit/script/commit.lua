@@ -27,7 +27,8 @@ local function run_commits(items, layouts)
       local wrote
       note, wrote = run_any(index, first, last, at)
       any_written = any_written or wrote
-      -- After a delete, a full server would no longer refuse the short way itself.
+      -- Once a delete has run, a full server accepts HSET. So later commits take the general path,
+      -- which refuses growth.
       if full then most_items = 0 end
     end
     if note then

@@ -33,6 +33,7 @@ local function increment(index, items, at, form)
   local key = KEYS[index]
   local record = call('HGETALL', key)
   local is_new = #record == 0 and initial
+  -- Copied, as the form is shared. It is cut just over CHUNK, so that a larger record is declined below.
   if is_new then record, ttl = { unpack(initial, 1, math.min(#initial, CHUNK + 2)) }, initial_ttl end
 
   local length, size, field_at, version_at, stored_schema = #record, 0, 0, 0, false

@@ -9,8 +9,10 @@ local RETIMES = 5 -- whether its expiry is to be noted afresh
 local STALE = 6 -- entries that it may have besides those noted, in the same form
 local CLAIMS = 7 -- and from here on, for each claim: {entry, status field, lowest rival, beyond them}
 
+local SORTED, OWNERS, EXPIRIES, GUARD = 1, 2, 3, 4 -- how far those keys come after the status
+
 -- After these come the places of the commit's first key and of the step's, and then an entry.
-local NOT_OPEN, NOT_BUILT, TAKEN = 11, 12, 13
+local NOT_OPEN, NOT_BUILT, VALUE_TAKEN = 11, 12, 13
 
 -- The functions that this gives take a step's reindex. Each commit's are all read before any is
 -- judged, and all judged before any is written.
@@ -31,7 +33,7 @@ local function indexer(statuses)
   -- `ttl` is the step's. `ours` collects the entries that the commit's own entities have or get.
   function this.read(reindex, key, ttl, ours)
     local owner, entries = string.sub(key, reindex[OWNER_AT]), reindex[ENTRIES]
-    local noted = call('HGET', KEYS[reindex[SITE] + 2], owner) or ''
+    local noted = call('HGET', KEYS[reindex[SITE] + OWNERS], owner) or ''
     reindex.owner, reindex.noted = owner, noted
     if ours then add_to(add_to(ours, noted), entries) end
     reindex.notes_expiry = reindex[RETIMES] or noted == '' or entries == ''
@@ -49,16 +51,16 @@ local function indexer(statuses)
     if reindex[NEEDS_OPEN] and not status.open then return NOT_OPEN, '' end
     if not reindex[CLAIMS] then return end
     local status_owner = string.sub(KEYS[site], reindex[OWNER_AT])
-    local is_intact = call('ZSCORE', KEYS[site + 1], SENTINEL) and call('HGET', KEYS[site + 2], status_owner)
+    local is_intact = call('ZSCORE', KEYS[site + SORTED], SENTINEL) and call('HGET', KEYS[site + OWNERS], status_owner)
     for i = CLAIMS, #reindex do
       local entry, field = unpack(reindex[i])
       if not is_intact or status[field] ~= 'built' then return NOT_BUILT, entry end
     end
     for i = CLAIMS, #reindex do
       local _, _, from, to = unpack(reindex[i])
-      local rivals = call('ZRANGE', KEYS[site + 1], from, to, 'BYLEX', 'LIMIT', 0, steps + 1)
+      local rivals = call('ZRANGE', KEYS[site + SORTED], from, to, 'BYLEX', 'LIMIT', 0, steps + 1)
       for _, rival in ipairs(rivals) do
-        if not ours[rival] then return TAKEN, rival end
+        if not ours[rival] then return VALUE_TAKEN, rival end
       end
     end
   end
@@ -70,8 +72,8 @@ local function indexer(statuses)
   function this.try_out(reindex)
     local site = reindex[SITE]
     if is_tried[site] then return end
-    call('ZREM', KEYS[site + 3], '')
-    call('ZADD', KEYS[site + 1], 'XX', '0', '')
+    call('ZREM', KEYS[site + EXPIRIES], '')
+    call('ZADD', KEYS[site + SORTED], 'XX', '0', '')
     is_tried[site] = true
   end
 
@@ -79,24 +81,24 @@ local function indexer(statuses)
     local site, owner, entries = reindex[SITE], reindex.owner, reindex[ENTRIES]
     if reindex[CLAIMS] and not has_claimed[site] then
       -- This aborts the claims that are under way in WATCH mode.
-      call('SET', KEYS[site + 4], '')
-      has_claimed[site] = call('DEL', KEYS[site + 4])
+      call('SET', KEYS[site + GUARD], '')
+      has_claimed[site] = call('DEL', KEYS[site + GUARD])
     end
-    local sorted, kept = KEYS[site + 1], add_to({}, entries)
+    local sorted, kept = KEYS[site + SORTED], add_to({}, entries)
     -- Add before removing: a key that vanishes for a moment in a migrating slot is lost.
     for entry in pairs(kept) do call('ZADD', sorted, '0', entry) end
     for entry in pairs(add_to(add_to({}, reindex.noted), reindex[STALE])) do
       if not kept[entry] then call('ZREM', sorted, entry) end
     end
     if entries == '' then
-      call('HDEL', KEYS[site + 2], owner)
+      call('HDEL', KEYS[site + OWNERS], owner)
     elseif entries ~= reindex.noted then
-      call('HSET', KEYS[site + 2], owner, entries)
+      call('HSET', KEYS[site + OWNERS], owner, entries)
     end
     if reindex.expires then
-      call('ZADD', KEYS[site + 3], reindex.expires, owner)
+      call('ZADD', KEYS[site + EXPIRIES], reindex.expires, owner)
     elseif reindex.notes_expiry then
-      call('ZREM', KEYS[site + 3], owner)
+      call('ZREM', KEYS[site + EXPIRIES], owner)
     end
   end
 

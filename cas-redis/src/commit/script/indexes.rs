@@ -13,7 +13,7 @@ use crate::client::lookup::bounds;
 
 const NOT_OPEN: i64 = 11;
 const NOT_BUILT: i64 = 12;
-const TAKEN: i64 = 13;
+const VALUE_TAKEN: i64 = 13;
 
 /// The keys of indexes that one call declares.
 pub(super) struct Sites<'a> {
@@ -61,7 +61,7 @@ impl<'a> Sites<'a> {
         Self { sites, keys }
     }
 
-    /// Writes `ARGV[6]`.
+    /// Writes `packed_writers`.
     pub fn pack_writers(&self, packer: &mut Packer) {
         let writers = self.sites.iter().filter_map(|it| it.place.zip(it.indexing.kept()));
         packer.array(writers.clone().count());
@@ -106,7 +106,7 @@ pub(super) fn objection(code: i64, note: &mut Note<'_, '_>) -> Option<Objection>
     match code {
         NOT_OPEN => Some(Objection::NotOpen),
         NOT_BUILT => Some(Objection::NotBuilt(entry)),
-        TAKEN => Some(Objection::Taken(entry)),
+        VALUE_TAKEN => Some(Objection::Taken(entry)),
         _ => None,
     }
 }

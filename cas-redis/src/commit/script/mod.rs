@@ -64,7 +64,7 @@ pub(super) trait Request: Sync + Sized {
         std::iter::empty()
     }
 
-    /// Writes `ARGV[4]`.
+    /// Writes `packed_requests`.
     fn pack<'r>(requests: impl Iterator<Item = &'r Self>, known: &Known<'_>, packer: &mut Packer)
     where
         Self: 'r;

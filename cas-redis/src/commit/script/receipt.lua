@@ -1,13 +1,14 @@
 -- The start of every script: runs its requests once, however often the call is sent.
 --
 -- KEYS     the keys of the requests, then the receipt, then the slot's turns, then those of indexes
--- ARGV[1]  the stamp that the receipt must begin with, '' if it is not known, or NO_RECEIPT
--- ARGV[2]  this call's stamp
--- ARGV[3]  how long to keep the receipt, in milliseconds
--- ARGV[4]  the requests, in MessagePack
--- ARGV[5]  how many keys of indexes there are
+-- ARGV     quoted_stamp     what the receipt must begin with, '' if that is not known, or NO_RECEIPT
+--          new_stamp        this call's
+--          lifetime         how long to keep the receipt, in milliseconds
+--          packed_requests  in MessagePack
+--          index_key_count  how many keys of indexes there are
+--          packed_writers   see statuses.lua
 --
--- Replies  a stamp, if the receipt has neither ARGV[1] nor ARGV[2]. Nothing was done. A full
+-- Replies  a stamp, if the receipt has neither of those two. Nothing was done. A full
 --          server's error follows it.
 --          an error that begins with UNWRITTEN, if the receipt cannot be written. Nothing else was.
 --          0, if every request simply succeeded.
@@ -18,12 +19,14 @@ local FAILED = 1 -- then the place of the key at fault, and the error. Nothing w
 local BROKEN = 2 -- the same, after a write
 
 local NO_RECEIPT = 'without receipt!'
+local STAMP_LENGTH = 16
 
 -- `unpack` fails, or worse, at some 8,000 values.
 local CHUNK = 1000
 
 local KEYS, call, try, unpack = KEYS, redis.call, redis.pcall, unpack
-local key_count = #KEYS - 2 - ARGV[5]
+local quoted_stamp, new_stamp, lifetime, packed_requests, index_key_count, packed_writers = unpack(ARGV)
+local key_count = #KEYS - 2 - index_key_count
 local receipt, turns_key = KEYS[key_count + 1], KEYS[key_count + 2]
 
 local function unwritten(problem) return { err = 'UNWRITTEN ' .. problem } end
@@ -32,7 +35,7 @@ local function unwritten(problem) return { err = 'UNWRITTEN ' .. problem } end
 -- write, so this must be asked before a write that it does allow.
 -- `condition` must be one that the receipt does not meet, so that nothing is set.
 local function memory_error(condition)
-  local probed = try('SET', receipt, '', condition, 'PX', ARGV[3])
+  local probed = try('SET', receipt, '', condition, 'PX', lifetime)
   local problem = type(probed) == 'table' and probed.err
   return problem and string.find(problem, 'OOM ', 1, true) and problem
 end
@@ -47,13 +50,13 @@ local function clock()
     return
   end
   local left = try('PTTL', receipt)
-  call('PEXPIRE', receipt, ARGV[3])
+  call('PEXPIRE', receipt, lifetime)
   return far_future - left
 end
 
 -- A script cannot roll back, so a command that the user may not run must fail here and not halfway
 -- through a commit.
-local function open_receipt(new_stamp, lifetime)
+local function open_receipt()
   local full = memory_error('XX')
   -- DEL goes first because a full server allows it, and then allows the rest. The writes go last, so
   -- that a failure leaves no key behind.
@@ -79,16 +82,15 @@ end
 -- `run` takes the unpacked requests. It gives their notes, if there are any, and whether it wrote.
 -- `complete`, if it is given, adds to a reply what is too large to keep in the receipt.
 local function once(run, complete)
-  local quoted_stamp, new_stamp, lifetime = ARGV[1], ARGV[2], ARGV[3]
   local noted = quoted_stamp == NO_RECEIPT and NO_RECEIPT or try('GET', receipt)
-  if not noted then return open_receipt(new_stamp, lifetime) end
+  if not noted then return open_receipt() end
   if noted.err then return unwritten(noted.err .. ' [GET]') end
 
-  local stamp = #noted == 16 and noted or string.sub(noted, 1, 16)
+  local stamp = #noted == STAMP_LENGTH and noted or string.sub(noted, 1, STAMP_LENGTH)
   local notes, packed
   if stamp == quoted_stamp then
     local wrote
-    notes, wrote = run(cmsgpack.unpack(ARGV[4]))
+    notes, wrote = run(cmsgpack.unpack(packed_requests))
     packed = notes and cmsgpack.pack(notes)
     noted = packed and new_stamp .. packed or new_stamp
     local saved = try('SET', receipt, noted, 'PX', lifetime)
@@ -103,7 +105,7 @@ local function once(run, complete)
     -- A write, so that a replica refuses to answer and a WAIT covers what came before.
     call('PEXPIRE', receipt, lifetime)
     if stamp ~= new_stamp then return stamp end
-    packed = string.sub(noted, 17)
+    packed = string.sub(noted, STAMP_LENGTH + 1)
     notes = packed ~= '' and cmsgpack.unpack(packed)
   end
   if not notes then return 0 end

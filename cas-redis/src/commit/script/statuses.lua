@@ -1,6 +1,6 @@
 -- What any write does to indexes, by the rules of `Indexing::spoils`. It follows turns.lua.
 --
--- ARGV[6]  a list in MessagePack, with an item for each type that is written in each partition:
+-- Writers  a list in MessagePack, with an item for each type that is written in each partition:
 --            status  the place of its status key
 --            kept    the fields of the indexes that it keeps right, in one string
 
@@ -9,7 +9,7 @@
 local function survey()
   if call('EXISTS', unpack(KEYS, key_count + 2)) == 0 then return end
   local statuses = {}
-  for _, writer in ipairs(cmsgpack.unpack(ARGV[6])) do
+  for _, writer in ipairs(cmsgpack.unpack(packed_writers)) do
     local place, kept = unpack(writer)
     local stored, status = call('HGETALL', KEYS[place]), {}
     for i = 1, #stored, 2 do

@@ -196,7 +196,7 @@ local function commit_runner(items, layouts, turns, statuses)
       refusal, objected = objection(last - first + 1)
       if refusal then return refusal end
     end
-    if full == nil then full = ARGV[1] ~= NO_RECEIPT and memory_error('NX') or false end
+    if full == nil then full = quoted_stamp ~= NO_RECEIPT and memory_error('NX') or false end
     if full then each_step(refuse_growth, first, last, start) end
     if effects then each_step(effects.rehearse, first, last, start) end
     for _, reindex in ipairs(reindexes or NONE) do indexes.try_out(reindex) end

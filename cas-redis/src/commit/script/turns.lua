@@ -12,9 +12,13 @@ local function read_turns()
   end
 
   local function parse(text)
-    local a, b, c, d, e = string.match(text or '', '^(%d+) (%d+) (%d+) (%d+) (%d+)$')
-    if not a then a, b, c, d, e = 0, 0, 0, 0, 0 end
-    return { holder = a + 0, held_until = b + 0, next = c + 0, next_until = d + 0, next_since = e + 0 }
+    local holder, held_until, next_id, next_until, next_since =
+      string.match(text or '', '^(%d+) (%d+) (%d+) (%d+) (%d+)$')
+    if not holder then holder, held_until, next_id, next_until, next_since = 0, 0, 0, 0, 0 end
+    return {
+      holder = holder + 0, held_until = held_until + 0,
+      next = next_id + 0, next_until = next_until + 0, next_since = next_since + 0,
+    }
   end
 
   local function time_left(turn) return math.max(turn.held_until, turn.next_until) - now end

@@ -13,7 +13,7 @@ const MISPLACED: &str = "this is an entity, but its id leads to another key";
 
 /// What a key that a scan found can be, going by its text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Claim {
+pub(crate) enum KeyKind {
     /// The key of an entity.
     Own,
     /// The key of an entity, or of a sibling: an id in a pattern has a colon.
@@ -23,16 +23,20 @@ pub(crate) enum Claim {
     None,
 }
 
-pub(crate) fn claim<T: Versioned>(namespace: &str, key: &Key) -> Claim {
-    let Some(name) = key.as_str().strip_prefix(namespace) else { return Claim::None };
+pub(crate) fn key_kind<T: Versioned>(namespace: &str, key: &Key) -> KeyKind {
+    let Some(name) = key.as_str().strip_prefix(namespace) else { return KeyKind::None };
     if owns_key::<T>(namespace, key) {
-        return if is_doubtful(&T::SCHEMA, namespace, key) { Claim::Doubtful } else { Claim::Own };
+        return if is_doubtful(&T::SCHEMA, namespace, key) {
+            KeyKind::Doubtful
+        } else {
+            KeyKind::Own
+        };
     }
-    if could_hold_id(&T::SCHEMA, name) { Claim::Misplaced } else { Claim::None }
+    if could_hold_id(&T::SCHEMA, name) { KeyKind::Misplaced } else { KeyKind::None }
 }
 
-impl Claim {
-    /// Whether `record`, under a key with this claim, is to be read as an entity.
+impl KeyKind {
+    /// Whether `record`, under a key of this kind, is to be read as an entity.
     pub(crate) fn admits<T: Versioned>(
         self,
         namespace: &str,
@@ -114,7 +118,7 @@ pub(crate) fn refuse_sibling<T: Versioned>(
 ) -> Result<()> {
     if !is_doubtful(&T::SCHEMA, namespace, key)
         || record.is_absent()
-        || Claim::Doubtful.admits::<T>(namespace, key, record)?
+        || KeyKind::Doubtful.admits::<T>(namespace, key, record)?
     {
         return Ok(());
     }

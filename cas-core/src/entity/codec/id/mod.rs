@@ -15,7 +15,7 @@ use serde::Serialize;
 
 pub(crate) use escaped::{escape_hash_tag, escape_text};
 pub(crate) use foreign::{
-    Claim, claim, is_misplaced, refuse_misplaced, refuse_other_entity, refuse_sibling,
+    KeyKind, is_misplaced, key_kind, refuse_misplaced, refuse_other_entity, refuse_sibling,
     unescaped_key,
 };
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::*;
 use crate::entity::codec::id::owns_key;
-use crate::entity::codec::{Claim, claim, refuse_misplaced, unescaped_key};
+use crate::entity::codec::{KeyKind, key_kind, refuse_misplaced, unescaped_key};
 
 macro_rules! keyed {
     ($name:ident($($option:tt)*) { $($(#[$attr:meta])* $field:ident: $ty:ty),* }) => {
@@ -91,7 +91,7 @@ fn an_id_that_only_ends_the_key_contradicts_it() {
 /// What a scan makes of a hash.
 fn scanned<T: Versioned>(key: &str, fields: &[(&str, &str)]) -> Result<bool> {
     let Slot { key, record } = Slot::holding(key, fields);
-    claim::<T>("", &key).admits::<T>("", &key, &record)
+    key_kind::<T>("", &key).admits::<T>("", &key, &record)
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn an_entity_under_its_unescaped_key_is_reported_and_a_sibling_is_not() {
         refuse_misplaced::<Escaped>("", &key, &record).unwrap();
         assert!(!scanned::<Escaped>(key.as_str(), sibling).unwrap());
     }
-    assert_eq!(claim::<Account>("", &"account:7:counters".into()), Claim::None);
+    assert_eq!(key_kind::<Account>("", &"account:7:counters".into()), KeyKind::None);
     fails(
         scanned::<Account>("account:007", &[("id", "007")]),
         ErrorKind::Configuration,

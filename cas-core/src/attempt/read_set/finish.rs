@@ -1,0 +1,76 @@
+//! How a transaction's attempt ends.
+
+use std::mem;
+
+use tokio::time::Instant;
+
+use super::ReadSet;
+use crate::attempt::index::refuse_shared_claims;
+use crate::attempt::limits::check_commit_size;
+use crate::attempt::{Attempt, Call};
+use crate::backend::{Action, Effect};
+use crate::engine::{Proposal, Run};
+use crate::model::Result;
+
+impl ReadSet {
+    /// Fails if the attempt has given two of its entities the same unique value.
+    pub(in crate::attempt) fn refuse_shared_claims(&self) -> Result<()> {
+        let work = self.work()?;
+        refuse_shared_claims(
+            work.reads.iter().filter_map(|(key, it)| Some((key, &it.viewed.as_ref()?.edit))),
+        )
+    }
+
+    /// Ends the attempt, with what must be committed for its result to stand.
+    pub(in crate::attempt) fn finish(
+        &self,
+        call: &mut Call<'_>,
+        succeeded: bool,
+    ) -> Result<Attempt<()>> {
+        let (mut work, ended) = (self.work()?, Instant::now());
+        if let Some(error) = work.unread.take().filter(|_| succeeded) {
+            return Err(error);
+        }
+        let length = (ended - self.began).saturating_sub(work.queuing);
+        let run = Run { length, reading: work.reading };
+        let mut proposal =
+            Proposal { effects: mem::take(&mut work.effects), ..Proposal::default() };
+        let mut confirmed = true;
+        for viewed in work.reads.values_mut().filter_map(|read| read.viewed.take()) {
+            confirmed &= viewed.confirmed;
+            proposal.edits.push(viewed.edit);
+        }
+        if !succeeded {
+            proposal.effects.clear();
+            proposal
+                .edits
+                .iter_mut()
+                .for_each(|it| (it.action, it.indexing) = (Action::Keep, None));
+        }
+        // Two records that were each current at some moment need never have been so together.
+        let stands = !proposal.writes() && confirmed && proposal.edits.len() <= 1;
+        // A transaction that only publishes goes where the name of its first outbox leads.
+        let key = work.place.key().or(proposal.effects.first().map(Effect::key));
+        let Some(key) = key.filter(|_| !stands).cloned() else {
+            return Ok(Attempt { output: (), proposal: None, run, ended });
+        };
+        for effect in &mut proposal.effects {
+            self.context.bring_effect(effect, &key)?;
+        }
+        check_commit_size(&key, proposal.size())?;
+        // The call has the locks from here on.
+        work.is_over = true;
+        call.move_to(key, work.reads.values().map(|read| read.id));
+        Ok(Attempt { output: (), proposal: Some(proposal), run, ended })
+    }
+
+    /// Ends an attempt that has nothing to commit.
+    pub(in crate::attempt) fn abandon(&self) {
+        let mut work = self.work.lock();
+        if !mem::replace(&mut work.is_over, true) && self.has_lock() {
+            self.context.engine.with(|state| {
+                work.reads.values().for_each(|read| state.keys.unlock(read.id, self.ticket.id));
+            });
+        }
+    }
+}
