@@ -57,6 +57,6 @@ async fn increments_that_may_create_share_a_request() {
     let add =
         |_| accounts.increment(&9, Account::FIELDS.balance.plus(1).or_create(Account::empty(9)));
     let sums = futures_util::future::try_join_all((0..20).map(add)).await.unwrap();
-    assert_eq!(sums.iter().map(|sum| sum.value).sum::<i64>(), (1..=20).sum());
+    assert_eq!(sums.iter().map(|sum| sum.value).sum::<i64>(), 210);
     assert!(accounts.stats().merged_calls > 0, "{:?}", accounts.stats());
 }
