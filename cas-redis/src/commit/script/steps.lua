@@ -57,6 +57,9 @@ local function commit_runner(items, layouts, turns, statuses)
   -- The commit's reindexes, if it has any, and the entry of an objection.
   local indexes, reindexes, objected
 
+  -- Most steps with a time to live have the same one, and formatting it takes as long as setting it.
+  local last_ttl, ttl_text
+
   local function first_to_set(at)
     local layout = layouts[items[at + LAYOUT]]
     return at + VALUES + (layout and layout.size or 0) + 1
@@ -130,8 +133,9 @@ local function commit_runner(items, layouts, turns, statuses)
     end
     -- Set before removing: a key that vanishes for a moment loses its expiry, or in a migrating slot
     -- its life.
-    call_in_chunks('HSET', key, items, from, to)
-    local removed = options.remove or NONE
+    if from <= to then call_in_chunks('HSET', key, items, from, to) end
+    if options == NONE then return end
+    local removed = options.remove
     if options.replace then
       local kept, stored = {}, found[place] or call('HGETALL', key)
       for i = from, to, 2 do kept[items[i]] = true end
@@ -140,11 +144,12 @@ local function commit_runner(items, layouts, turns, statuses)
         if not kept[stored[i]] then removed[#removed + 1] = stored[i] end
       end
     end
-    call_in_chunks('HDEL', key, removed, 1, #removed)
+    if removed then call_in_chunks('HDEL', key, removed, 1, #removed) end
     if options.ttl == -1 then
       call('PERSIST', key)
     elseif options.ttl then
-      call('PEXPIRE', key, string.format('%d', options.ttl))
+      if options.ttl ~= last_ttl then last_ttl, ttl_text = options.ttl, string.format('%d', options.ttl) end
+      call('PEXPIRE', key, ttl_text)
     end
     if options.delete then call('DEL', key) end
     wrote = wrote or options.ttl or options.delete
