@@ -169,7 +169,7 @@ fn renewing_stores_upgrades_aliases_and_defaults_and_nothing_else() {
 #[test]
 fn renewing_reaches_packed_json_and_flattened_members() {
     #[derive(serde::Serialize, serde::Deserialize, Clone, Debug, PartialEq)]
-    struct KeyParts {
+    struct Place {
         #[serde(alias = "town")]
         city: String,
         #[serde(default)]
@@ -184,7 +184,7 @@ fn renewing_reaches_packed_json_and_flattened_members() {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         tags: Vec<u8>,
         #[serde(flatten)]
-        place: KeyParts,
+        place: Place,
     }
     let writes = renewed::<User>("user:1", &[("value", r#"{"id":1,"name":"A","town":"B","x":0}"#)]);
     assert_eq!(writes, [r#"value={"id":1,"full_name":"A","x":0,"city":"B","floor":0}"#]);

@@ -20,7 +20,7 @@ enum State {
 }
 
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
-struct KeyParts {
+struct Place {
     city: String,
 }
 
@@ -37,7 +37,7 @@ macro_rules! customer {
             #[serde(skip)]
             password: String,
             #[serde(flatten)]
-            place: KeyParts,
+            place: Place,
             #[serde(with = "serde_bytes")]
             photo: Vec<u8>,
             #[versioned(rename = "on")]
@@ -53,7 +53,7 @@ macro_rules! customer {
             id: $id.into(),
             credit_cents: -500,
             password: "hunter2".into(),
-            place: KeyParts { city: "Zürich".into() },
+            place: Place { city: "Zürich".into() },
             photo: vec![0, 255],
             live: true,
             score: 5.0,
