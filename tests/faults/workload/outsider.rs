@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use cas_core::{Error, ErrorKind, Key, Result};
 use cas_redis::RedisStore;
 use redis::aio::MultiplexedConnection;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, Semaphore};
 use tokio::time::timeout;
 
 use super::TRACKS;
@@ -17,6 +17,9 @@ redis.call('HSET', KEYS[1], 'value', ARGV[1]) return 1";
 
 const REPLICATION_MILLIS: u32 = 100;
 const PATIENCE: Duration = Duration::from_millis(300);
+
+/// Edits that wait behind a stalled one overlap their whole round, and the checker tries them in every order.
+const LONGEST_LINE: usize = 3;
 
 #[async_trait]
 pub trait Outsider: Send + Sync {
@@ -31,11 +34,13 @@ pub struct RedisOutsider {
     /// By track. One that fails is dropped, so the next edit follows a failover or a moved slot.
     /// Each carries one edit at a time, or a stall would leave more in doubt than the checker can order.
     connections: [Mutex<Option<MultiplexedConnection>>; TRACKS],
+    lines: [Semaphore; TRACKS],
 }
 
 impl RedisOutsider {
     pub fn new(store: RedisStore, replicas: u32) -> Self {
-        Self { store, replicas, connections: Default::default() }
+        let lines = std::array::from_fn(|_| Semaphore::new(LONGEST_LINE));
+        Self { store, replicas, connections: Default::default(), lines }
     }
 
     async fn connection(
@@ -55,6 +60,9 @@ impl RedisOutsider {
 #[async_trait]
 impl Outsider for RedisOutsider {
     async fn edit(&self, track: usize, key: &Key, value: i64) -> Result<bool> {
+        let Ok(_in_line) = self.lines[track].try_acquire() else {
+            return Err(Error::new(ErrorKind::Unavailable, "the outsider is busy"));
+        };
         let Ok(Some((mut place, mut connection))) =
             timeout(PATIENCE, self.connection(track, key)).await
         else {
