@@ -93,12 +93,21 @@ impl Wakeups {
     /// two parts, with time before each for a commit to leave, one runs while the other is in flight.
     /// A small crowd is not parted if enough of the store's `all_calls` are under way without it.
     pub async fn wake_in_stages(mut self, all_calls: usize) {
-        let (crowds, others) = self.signals.drain(..).partition(|(_, _, calls)| *calls >= CROWD);
+        let is_most = |calls: usize| 4 * calls > 3 * all_calls;
+        let is_crowd = |(_, _, calls): &(Signal, Event, usize)| *calls >= CROWD;
+        if !self.signals.iter().any(is_crowd) {
+            // Calls on different keys move as one wave too, while client and server take turns.
+            if self.calls() >= CROWD && is_most(self.calls()) {
+                self.wake_signals(self.signals.len() / 2);
+                yield_now().await;
+            }
+            return;
+        }
+        let (crowds, others) = self.signals.drain(..).partition(is_crowd);
         let mut later = Self { signals: crowds, waiters: SmallVec::new() };
         self.signals = others;
         drop(self);
-        let calls: usize = later.signals.iter().map(|(_, _, calls)| calls).sum();
-        let is_parted = calls > LARGE_CROWD || 4 * calls > 3 * all_calls;
+        let is_parted = later.calls() > LARGE_CROWD || is_most(later.calls());
         let second = if is_parted { later.signals.len() / 2 } else { 0 };
         for count in [later.signals.len() - second, second] {
             if count > 0 {
@@ -106,6 +115,10 @@ impl Wakeups {
                 later.wake_signals(count);
             }
         }
+    }
+
+    fn calls(&self) -> usize {
+        self.signals.iter().map(|(_, _, calls)| calls).sum()
     }
 
     fn wake_signals(&mut self, count: usize) {

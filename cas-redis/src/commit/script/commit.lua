@@ -14,7 +14,8 @@ local function run_commits(items, layouts)
       local differing = stored.err or difference(stored, layout, items, at + VALUES)
       if not differing then
         local from = at + VALUES + layout.size + 1
-        is_done = from > to or type(try('HSET', key, unpack(items, from, to))) == 'number'
+        local added = from > to and 0 or try('HSET', key, unpack(items, from, to))
+        is_done = added == 0 or type(added) == 'number'
         any_written = any_written or is_done and from <= to
       elseif not stored.err then
         found[first] = stored
@@ -41,7 +42,8 @@ local function run_commits(items, layouts)
 end
 
 -- A reply has room for the records of this many commits whatever their size, and for so many bytes.
-local FEW_COMMITS, REPLY_BYTES = 8, 32 * 1024 * 1024
+local FEW_COMMITS = 8
+local REPLY_BYTES = 32e6
 
 local function add_records(reply, notes)
   local room = #notes > FEW_COMMITS and REPLY_BYTES

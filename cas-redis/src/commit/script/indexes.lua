@@ -9,10 +9,16 @@ local RETIMES = 5 -- whether its expiry is to be noted afresh
 local STALE = 6 -- entries that it may have besides those noted, in the same form
 local CLAIMS = 7 -- and from here on, for each claim: {entry, status field, lowest rival, beyond them}
 
-local SORTED, OWNERS, EXPIRIES, GUARD = 1, 2, 3, 4 -- how far those keys come after the status
+-- How far those keys come after the status.
+local SORTED = 1
+local OWNERS = 2
+local EXPIRIES = 3
+local GUARD = 4
 
 -- After these come the places of the commit's first key and of the step's, and then an entry.
-local NOT_OPEN, NOT_BUILT, VALUE_TAKEN = 11, 12, 13
+local NOT_OPEN = 11
+local NOT_BUILT = 12
+local VALUE_TAKEN = 13
 
 -- The functions that this gives take a step's reindex. Each commit's are all read before any is
 -- judged, and all judged before any is written.

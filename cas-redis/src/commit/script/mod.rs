@@ -7,6 +7,7 @@ mod increment;
 mod indexes;
 mod notes;
 mod packer;
+mod source;
 #[cfg(test)]
 mod tests;
 mod turn;
@@ -24,26 +25,12 @@ use crate::client::topology::Topology;
 use indexes::Sites;
 use notes::{Note, Notes};
 use packer::Packer;
+use source::Source;
 
 const FAILED: i64 = 1;
 const BROKEN: i64 = 2;
 /// Begins an error that the script gives when it has written nothing.
 const UNWRITTEN: &[u8] = b"UNWRITTEN ";
-
-/// A script's text, and the hash by which the server knows it.
-pub(super) struct Source {
-    text: String,
-    hash: String,
-}
-
-impl Source {
-    /// The files that every script begins with, and then `files`.
-    fn of(files: &[&str]) -> Self {
-        let text =
-            [&[include_str!("receipt.lua"), include_str!("turns.lua")], files].concat().concat();
-        Self { hash: redis::Script::new(&text).get_hash().to_owned(), text }
-    }
-}
 
 /// A kind of request, as its script takes it.
 pub(super) trait Request: Sync + Sized {
