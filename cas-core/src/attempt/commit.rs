@@ -1,5 +1,7 @@
 //! Committing an attempt.
 
+use std::mem;
+
 use tokio::time::{Instant, timeout_at};
 
 use super::Call;
@@ -25,23 +27,25 @@ pub(super) struct Progress {
     pub cause: Option<Error>,
 }
 
-/// What became of a proposal that was offered to the merge rules.
-enum Offer {
-    Joined,
-    Overtaken,
-    /// It can be offered again after the signal.
-    Blocked(Box<(Proposal, Signal)>),
+/// A proposal that has been offered to the merge rules.
+pub(super) struct Offer {
+    /// Present while a group is in its way. It can be offered again after the signal.
+    blocked: Option<Blocked>,
+    writes: bool,
+    made: Instant,
+    deadline: Instant,
 }
 
+type Blocked = Box<(Proposal, Signal)>;
+
 impl Call<'_> {
-    /// Proposes an attempt's writes at once, and waits for their commit.
-    #[inline]
-    pub(super) fn commit(
+    /// Offers what the run that `ended` has read and written. This empties `proposal`.
+    pub(super) fn propose(
         &mut self,
-        mut proposal: Proposal,
+        proposal: &mut Proposal,
         run: Run,
         ended: Instant,
-    ) -> impl Future<Output = Result<Verdict>> {
+    ) -> Result<Offer> {
         let writes = proposal.writes();
         proposal.needs = self.progress.needs;
         self.progress.history.note_run(run, !proposal.effects.is_empty());
@@ -54,19 +58,20 @@ impl Call<'_> {
                 self.pinned[at].is_contended |= edit.action.writes();
             }
         }
-        let deadline = self.commit_deadline(run, ended);
-        let offer = deadline.and_then(|by| Ok((by, self.offer(proposal, by)?)));
-        async move {
-            let (deadline, mut offer) = offer?;
-            loop {
-                offer = match offer {
-                    Offer::Joined => return self.await_verdict(writes, ended, deadline).await,
-                    Offer::Overtaken => return Ok(Err(Setback::Overtaken)),
-                    Offer::Blocked(blocked) => {
-                        Box::pin(self.offer_later(blocked, deadline)).await?
-                    }
-                };
-            }
+        let deadline = self.commit_deadline(run, ended)?;
+        Ok(Offer { blocked: self.join(proposal, deadline)?, writes, made: ended, deadline })
+    }
+
+    /// Waits for the commit of `offer`.
+    #[inline]
+    pub(super) async fn verdict(&mut self, offer: &mut Offer) -> Result<Verdict> {
+        while let Some(blocked) = offer.blocked.take() {
+            offer.blocked = Box::pin(self.join_later(blocked, offer.deadline)).await?;
+        }
+        let Some(joined) = &self.progress.joined else { return Ok(Err(Setback::Overtaken)) };
+        match timeout_at(offer.deadline, joined.signal.wait()).await {
+            Ok(_) => Ok(self.take_verdict(offer)),
+            Err(_) => Err(self.withdraw(offer)),
         }
     }
 
@@ -87,15 +92,16 @@ impl Call<'_> {
         Ok(self.ticket.deadline.max(least))
     }
 
+    /// Has `proposal` join a group, unless it is overtaken. It comes back if it has to wait.
     #[inline]
-    fn offer(&mut self, mut proposal: Proposal, deadline: Instant) -> Result<Offer> {
+    fn join(&mut self, proposal: &mut Proposal, deadline: Instant) -> Result<Option<Blocked>> {
         let (call, replicas) = (self.ticket.id, self.context.replicas);
         let joined = self.context.engine.while_open(|state| {
             // A lease's closure tells nothing about those that follow it.
             if self.progress.standing != Standing::Lease {
-                state.keys.note_run(&proposal, self.progress.history.last_run);
+                state.keys.note_run(proposal, self.progress.history.last_run);
             }
-            let joined = state.keys.propose(call, &mut proposal, replicas, deadline);
+            let joined = state.keys.propose(call, proposal, replicas, deadline);
             match (&joined, self.progress.standing) {
                 (Err(NotJoined::Blocked(_)), _) => {}
                 // The next closure would spoil this one's only run if the commit had to be repeated.
@@ -106,37 +112,32 @@ impl Call<'_> {
             }
             joined
         })?;
-        Ok(match joined {
-            Ok(joined) => {
-                self.progress.joined = Some(joined);
-                Offer::Joined
-            }
-            Err(NotJoined::Overtaken) => Offer::Overtaken,
-            Err(NotJoined::Blocked(signal)) => Offer::Blocked(Box::new((proposal, signal))),
-        })
+        match joined {
+            Ok(joined) => self.progress.joined = Some(joined),
+            Err(NotJoined::Overtaken) => {}
+            Err(NotJoined::Blocked(by)) => return Ok(Some(Box::new((mem::take(proposal), by)))),
+        }
+        Ok(None)
     }
 
-    async fn offer_later(
-        &mut self,
-        blocked: Box<(Proposal, Signal)>,
-        by: Instant,
-    ) -> Result<Offer> {
-        timeout_at(by, blocked.1.wait()).await.map_err(|_| self.timed_out())?;
-        self.offer(blocked.0, by)
+    async fn join_later(&mut self, blocked: Blocked, deadline: Instant) -> Result<Option<Blocked>> {
+        let (mut proposal, signal) = *blocked;
+        timeout_at(deadline, signal.wait()).await.map_err(|_| self.timed_out())?;
+        self.join(&mut proposal, deadline)
     }
 
-    async fn await_verdict(
-        &mut self,
-        writes: bool,
-        since: Instant,
-        by: Instant,
-    ) -> Result<Verdict> {
-        let joined = self.progress.joined.as_ref().expect("the proposal has joined a group");
-        let Ok(event) = timeout_at(by, joined.signal.wait()).await else {
-            let withdrawn = self.context.engine.with(|state| state.keys.merger.withdraw(joined));
-            self.progress.joined = None;
-            return Err(if writes && !withdrawn { self.unanswered() } else { self.timed_out() });
-        };
+    /// Leaves a group that has not been answered by the deadline, and gives the call's error.
+    #[cold]
+    fn withdraw(&mut self, offer: &Offer) -> Error {
+        let joined = self.progress.joined.take().expect("the proposal has joined a group");
+        let withdrawn = self.context.engine.with(|state| state.keys.merger.withdraw(&joined));
+        if offer.writes && !withdrawn { self.unanswered() } else { self.timed_out() }
+    }
+
+    /// What the answer to its group means for the call.
+    fn take_verdict(&mut self, &Offer { writes, made, .. }: &Offer) -> Verdict {
+        let joined = self.progress.joined.take().expect("the proposal has joined a group");
+        let event = joined.signal.get().expect("the group has been answered");
         let first_key = self.pinned.first().map(|it| it.id);
         let drift = event.drift.iter().find(|(key, _)| Some(*key) == first_key);
         let verdict = match &event.result {
@@ -147,19 +148,16 @@ impl Call<'_> {
             }
             Err(setback) => Err(setback.clone()),
         };
-        let (merged, resends) = (joined.merged, event.resends);
-        self.progress.joined = None;
-        match &verdict {
-            Ok(_) => self.count(writes.then_some(Ok(())), merged, resends),
-            Err(Setback::Failed(error)) => {
-                self.count(writes.then_some(Err(error)), merged, resends)
-            }
-            Err(_) => self.count(None, merged, resends),
-        }
+        let write = match &verdict {
+            Ok(_) => Some(Ok(())),
+            Err(Setback::Failed(error)) => Some(Err(error)),
+            Err(_) => None,
+        };
+        self.count(write.filter(|_| writes), joined.merged, event.resends);
         if verdict.is_err() {
-            self.progress.history.note_commit_wait(since.elapsed());
+            self.progress.history.note_commit_wait(made.elapsed());
         }
-        Ok(verdict)
+        verdict
     }
 
     /// Adds an answered request to the statistics. It has a `write` if it was to store something.

@@ -75,15 +75,16 @@ impl Context {
     ) -> Result<()> {
         let key = effects[0].key().clone();
         let mut call = Call::begin(self, self.catalog.consumers(), operation, key)?;
-        call.run(Effects(effects)).await.map(drop)
+        call.run(&mut Effects(effects)).await.map(drop)
     }
 }
 
 impl Body for Effects {
     type Output = ();
 
-    async fn attempt(&mut self, _: &mut Call<'_>) -> Result<Attempt<()>> {
-        let proposal = Some(Proposal { effects: self.0.clone(), ..Proposal::default() });
-        Ok(Attempt { output: (), proposal, run: Run::default(), ended: Instant::now() })
+    async fn attempt(&mut self, call: &mut Call<'_>) -> Result<Attempt<()>> {
+        let proposal = &mut Proposal { effects: self.0.clone(), ..Proposal::default() };
+        let offer = call.propose(proposal, Run::default(), Instant::now())?;
+        Ok(Attempt { output: (), offer: Some(offer) })
     }
 }

@@ -30,12 +30,10 @@ mod trimming;
 mod twin;
 mod update;
 
-use tokio::time::Instant;
-
-use crate::engine::{Proposal, Run};
 use crate::model::Result;
 pub(crate) use after::entity_in;
 pub(crate) use call::Call;
+use commit::Offer;
 pub(crate) use context::Context;
 pub(crate) use keys::{KeyPage, keys_from};
 pub(crate) use once::run_once;
@@ -50,6 +48,7 @@ pub use update::Locking;
 trait Body: Send {
     type Output: Send;
 
+    /// Runs the closure, and [proposes](Call::propose) what it read and wrote.
     fn attempt(
         &mut self,
         call: &mut Call<'_>,
@@ -59,34 +58,29 @@ trait Body: Send {
 /// One run of a closure.
 struct Attempt<T> {
     output: T,
-    /// Its read set and write set. There is none if it wrote nothing, on a state known to be real.
-    proposal: Option<Proposal>,
-    run: Run,
-    ended: Instant,
+    /// There is none if it wrote nothing, on a state known to be real.
+    offer: Option<Offer>,
 }
 
 impl<T> Attempt<T> {
     /// An attempt that has nothing to commit or to check.
     fn unproposed(output: T) -> Self {
-        Self { output, proposal: None, run: Run::default(), ended: Instant::now() }
+        Self { output, offer: None }
     }
 }
 
 impl Call<'_> {
     /// The retry loop. It gives the output of the attempt that stands, and the drift: the bits by which
     /// a version of the call's key is off, because of fields that the commit did not check.
-    async fn run<B: Body>(&mut self, mut body: B) -> Result<(B::Output, u64)> {
+    #[inline]
+    async fn run<B: Body>(&mut self, body: &mut B) -> Result<(B::Output, u64)> {
         loop {
-            // The block keeps the proposal out of this future, which every waiting call holds.
-            let (output, commit) = {
-                let Attempt { output, proposal, run, ended } = body.attempt(self).await?;
-                let Some(proposal) = proposal else { return Ok((output, 0)) };
-                (output, self.commit(proposal, run, ended))
-            };
-            match commit.await? {
-                Ok(drift) => return Ok((output, drift)),
+            let mut attempt = body.attempt(self).await?;
+            let Some(offer) = &mut attempt.offer else { return Ok((attempt.output, 0)) };
+            match self.verdict(offer).await? {
+                Ok(drift) => return Ok((attempt.output, drift)),
                 Err(setback) => {
-                    drop(output);
+                    drop(attempt);
                     Box::pin(self.recover(setback)).await?;
                 }
             }

@@ -19,7 +19,7 @@ where
     E: From<Error> + Send,
     F: Future<Output = Result<R, E>> + Send,
 {
-    begin_transaction(context)?.run(Transact(closure)).await?.0
+    begin_transaction(context)?.run(&mut Transact(closure)).await?.0
 }
 
 pub(super) fn begin_transaction(context: &Context) -> Result<Call<'_>> {
@@ -70,7 +70,7 @@ where
     async fn attempt(&mut self, call: &mut Call<'_>) -> Result<Attempt<Self::Output>> {
         let Running(read_set) = &Running::begin(call);
         let output = read_set.run(call, &mut self.0).await;
-        let Attempt { proposal, run, ended, .. } = read_set.finish(call, output.is_ok())?;
-        Ok(Attempt { output, proposal, run, ended })
+        let offer = read_set.finish(call, output.is_ok())?;
+        Ok(Attempt { output, offer })
     }
 }

@@ -14,7 +14,7 @@ use super::retry::Standing;
 use super::{Attempt, Body, Call, Plan, Planner};
 use crate::engine::{Edit, Guess, KeyId, Keys, Need, Obstacle, Proposal, Run, View};
 use crate::entity::{Change, Expiry, Versioned};
-use crate::model::{Error, ErrorKind, Record, Result, Stored, Version};
+use crate::model::{Error, ErrorKind, Record, Result, Scope, Stored, Version};
 
 /// When [`Repository::apply_async`](crate::Repository::apply_async) takes the entity's turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +54,7 @@ impl Call<'_> {
     ) -> Result<Option<Stored<T>>> {
         self.caller().refuse_if_enclosed()?;
         let (after, drift) =
-            self.run(PlainUpdate { plan, guess, expiry, entity: PhantomData }).await?;
+            self.run(&mut PlainUpdate { plan, guess, expiry, entity: PhantomData }).await?;
         after?.into_entity(self.context.prefix_of(&self.key), &self.key, drift)
     }
 
@@ -66,7 +66,7 @@ impl Call<'_> {
         plan: impl FnMut(&mut Planner<'_>) -> Result<Plan<T>> + Send,
     ) -> Result<Option<Version>> {
         let (after, drift) =
-            self.run(PlainUpdate { plan, guess, expiry, entity: PhantomData }).await?;
+            self.run(&mut PlainUpdate { plan, guess, expiry, entity: PhantomData }).await?;
         after?.into_version(&self.key, drift)
     }
 
@@ -82,7 +82,8 @@ impl Call<'_> {
             self.context.engine.with(|state| self.pin(&mut state.keys, Guess::Nothing));
             Box::pin(self.prepare(Standing::Lease)).await?;
         }
-        let (after, drift) = self.run(AwaitingUpdate { decide, expiry, only_run: None }).await?;
+        let (after, drift) =
+            self.run(&mut AwaitingUpdate { decide, expiry, only_run: None }).await?;
         after?.into_entity(self.context.prefix_of(&self.key), &self.key, drift)
     }
 
@@ -133,28 +134,30 @@ impl Call<'_> {
     fn planner<'p>(&'p self, record: &'p Record, expiry: Expiry) -> Planner<'p> {
         Planner::new(self.context, self.topic, &self.key, record, expiry)
     }
-}
 
-/// The attempt that began at `began` and made `plan` with `planner`.
-#[inline]
-fn attempt_of<T>(
-    view: &View,
-    planner: Planner<'_>,
-    plan: Result<Plan<T>>,
-    began: Instant,
-) -> Attempt<Result<After<T>>> {
-    let mut edit = Edit::of(view, planner.into_scope());
-    let mut proposal = Proposal::default();
-    // An error may rest on a state that is never committed, so it is checked like any result.
-    let output = plan.map(|Plan { action, indexing, effects, after }| {
-        edit.then(action, indexing);
-        proposal.effects = effects;
-        after
-    });
-    proposal.edits.push(edit);
-    let proposal = Some(proposal).filter(|it| it.writes() || !view.confirmed);
-    let ended = Instant::now();
-    Attempt { output, proposal, run: Run { length: ended - began, reading: Duration::ZERO }, ended }
+    /// Proposes the `plan` of a run that `began` with `view`, and depends on the fields in `scope`.
+    #[inline(always)]
+    fn conclude<T>(
+        &mut self,
+        view: &View,
+        scope: Scope,
+        plan: Result<Plan<T>>,
+        began: Instant,
+    ) -> Result<Attempt<Result<After<T>>>> {
+        let mut proposal = Proposal::of(Edit::of(view, scope));
+        // An error may rest on a state that is never committed, so it is checked like any result.
+        let output = plan.map(|Plan { action, indexing, effects, after }| {
+            proposal.edits[0].then(action, indexing);
+            proposal.effects = effects;
+            after
+        });
+        if view.confirmed && !proposal.writes() {
+            return Ok(Attempt::unproposed(output));
+        }
+        let ended = Instant::now();
+        let run = Run { length: ended - began, reading: Duration::ZERO };
+        Ok(Attempt { offer: Some(self.propose(&mut proposal, run, ended)?), output })
+    }
 }
 
 impl<T, F> Body for PlainUpdate<T, F>
@@ -174,7 +177,7 @@ where
         call.caller().refuse_twin::<T>(&view.record).await?;
         let mut planner = call.planner(&view.record, self.expiry);
         let plan = (self.plan)(&mut planner);
-        Ok(attempt_of(&view, planner, plan, began))
+        call.conclude(&view, planner.into_scope(), plan, began)
     }
 }
 
@@ -192,8 +195,8 @@ impl<T: Versioned> Body for AwaitingUpdate<'_, '_, T> {
             Ok((opened, old)) => self.plan(call, &mut planner, opened, old, has_lock).await,
             Err(error) => Err(error),
         };
-        let attempt = attempt_of(&view, planner, plan, began);
-        if attempt.proposal.is_none() && call.progress.standing == Standing::Lease {
+        let attempt = call.conclude(&view, planner.into_scope(), plan, began)?;
+        if attempt.offer.is_none() && call.progress.standing == Standing::Lease {
             Box::pin(call.end_lease()).await;
         }
         Ok(attempt)

@@ -28,6 +28,8 @@ pub struct Schema {
     pub layout: Layout,
     /// The stored fields, in the order of their declaration.
     pub fields: &'static [FieldSpec],
+    /// The places of `fields` as a record sorts them: shorter names first, and then by their bytes.
+    pub by_name: &'static [usize],
     /// The form of the keys, under which their indexes are kept.
     pub family: &'static str,
     /// The indexes, in the order of their declaration.

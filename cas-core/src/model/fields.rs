@@ -65,7 +65,7 @@ impl Fields {
     /// A copy with new values of the same lengths, for the fields at these places.
     #[inline]
     pub fn overwritten(&self, values: &[(usize, &[u8])]) -> Self {
-        let (offsets, bytes) = self.parts();
+        let Table { offsets, bytes } = self.table();
         let mut shared: Arc<[u8]> = bytes.into();
         let bytes = Arc::get_mut(&mut shared).expect("it has no clone yet");
         for &(place, value) in values {
@@ -76,13 +76,13 @@ impl Fields {
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.parts().0.len() / 2
+        self.table().offsets.len() / 2
     }
 
     /// The bytes in all names and values.
     #[inline]
     pub fn size(&self) -> usize {
-        let (offsets, _) = self.parts();
+        let offsets = self.table().offsets;
         offsets.last().map_or(0, |&end| number(end) - size_of_val(offsets))
     }
 
@@ -92,52 +92,118 @@ impl Fields {
 
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Pair<'_>> + Clone {
-        let (offsets, bytes) = self.parts();
-        (0..offsets.len() / 2).map(move |place| pair(offsets, bytes, place))
+        let table = self.table();
+        (0..self.len()).map(move |place| table.get(place).unwrap_or_default())
     }
 
     /// The place and the value of the field called `name`.
     #[inline]
     pub fn find(&self, name: &[u8]) -> Option<(usize, &[u8])> {
-        let (offsets, bytes) = self.parts();
-        let rows = offsets.as_chunks::<2>().0;
-        let is_it = |&[start, end]: &[Word; 2]| {
-            number(end) - number(start) == name.len()
-                && same(&bytes[number(start)..number(end)], name)
-        };
-        let place = if rows.len() <= FEW {
-            rows.iter().position(is_it)?
-        } else {
-            let index: &[Word] = bytes[number(offsets[2 * rows.len()])..].as_chunks().0;
-            let mut buckets = probes(name, index.len());
-            loop {
-                let place = number(index[buckets.next()?]).checked_sub(1)?;
-                if is_it(&rows[place]) {
-                    break place;
-                }
-            }
-        };
-        Some((place, pair(offsets, bytes, place).1))
+        self.table().find(name)
     }
 
-    /// The offsets, and the bytes that they point into. The first is also their own size.
+    /// The field at `place`, if there are that many.
     #[inline]
-    fn parts(&self) -> (&[Word], &[u8]) {
+    pub fn get(&self, place: usize) -> Option<Pair<'_>> {
+        self.table().get(place)
+    }
+
+    /// Finds the place of one name after another. That takes no search while they come in order.
+    #[inline]
+    pub fn seeker<'a>(&'a self) -> impl FnMut(&[u8]) -> Option<(usize, &'a [u8])> {
+        let (table, mut next) = (self.table(), 0);
+        move |name| {
+            let (place, value) = match table.get(next) {
+                Some((found, value)) if same(found, name) => (next, value),
+                _ => table.find(name)?,
+            };
+            next = place + 1;
+            Some((place, value))
+        }
+    }
+
+    /// The fields in which `later` differs: each name, and its value in `later` if it has one.
+    #[inline]
+    pub fn changes_to<'a>(
+        &'a self,
+        later: &'a Self,
+    ) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone {
+        let (old, new, mut old_at, mut new_at) = (self.table(), later.table(), 0, 0);
+        iter::from_fn(move || {
+            loop {
+                let (before, after) = (old.get(old_at), new.get(new_at));
+                let first = match before.zip(after) {
+                    Some(((old_name, _), (new_name, _))) => order(old_name, new_name),
+                    None if before.is_some() => Ordering::Less,
+                    None => Ordering::Greater,
+                };
+                old_at += usize::from(first.is_le());
+                new_at += usize::from(first.is_ge());
+                match (first, before, after) {
+                    (Ordering::Equal, Some((_, old)), Some((_, new))) if same(old, new) => {}
+                    (Ordering::Less, ..) => return before.map(|(name, _)| (name, None)),
+                    _ => return after.map(|(name, value)| (name, Some(value))),
+                }
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn table(&self) -> Table<'_> {
         let bytes = self.0.as_deref().unwrap_or_default();
+        // The first offset is also the size of them all.
         let offsets_size = bytes.first_chunk().map_or(0, |&first| number(first));
-        (bytes[..offsets_size].as_chunks().0, bytes)
+        Table { offsets: bytes[..offsets_size].as_chunks().0, bytes }
+    }
+}
+
+/// The offsets of [`Fields`], and the bytes that they point into.
+#[derive(Clone, Copy)]
+struct Table<'a> {
+    offsets: &'a [Word],
+    bytes: &'a [u8],
+}
+
+impl<'a> Table<'a> {
+    #[inline(always)]
+    fn get(self, place: usize) -> Option<Pair<'a>> {
+        let &[name, value, end] = self.offsets.get(2 * place..)?.first_chunk()?;
+        Some(self.bytes[number(name)..number(end)].split_at(number(value) - number(name)))
+    }
+
+    fn find(self, name: &[u8]) -> Option<(usize, &'a [u8])> {
+        let rows = self.offsets.as_chunks::<2>().0;
+        if rows.len() > FEW {
+            return self.look_up(name);
+        }
+        for (place, &[start, end]) in rows.iter().enumerate() {
+            if number(end) - number(start) == name.len()
+                && let Some((found, value)) = self.get(place)
+                && same(found, name)
+            {
+                return Some((place, value));
+            }
+        }
+        None
+    }
+
+    #[inline(never)]
+    fn look_up(self, name: &[u8]) -> Option<(usize, &'a [u8])> {
+        let index: &[Word] = self.bytes[number(*self.offsets.last()?)..].as_chunks().0;
+        for bucket in probes(name, index.len()) {
+            let place = number(index[bucket]).checked_sub(1)?;
+            let (found, value) = self.get(place)?;
+            if same(found, name) {
+                return Some((place, value));
+            }
+        }
+        None
     }
 }
 
 #[inline]
 fn number(word: Word) -> usize {
     u32::from_ne_bytes(word) as usize
-}
-
-#[inline]
-fn pair<'a>(offsets: &[Word], bytes: &'a [u8], place: usize) -> Pair<'a> {
-    let [name, value, end] = [0, 1, 2].map(|word| number(offsets[2 * place + word]));
-    bytes[name..end].split_at(value - name)
 }
 
 /// Where to look for `name` among `buckets`, which is a power of two.
@@ -153,7 +219,7 @@ fn probes(name: &[u8], buckets: usize) -> impl Iterator<Item = usize> {
 
 /// Shorter names first, so that most comparisons never read the bytes. The rest read too few to be
 /// worth a call to `memcmp`.
-#[inline]
+#[inline(always)]
 pub(super) fn order(left: &[u8], right: &[u8]) -> Ordering {
     if same(left, right) {
         return Ordering::Equal;
@@ -162,7 +228,7 @@ pub(super) fn order(left: &[u8], right: &[u8]) -> Ordering {
 }
 
 /// `==`, without the call to `memcmp` for the short texts that most names and values are.
-#[inline]
+#[inline(always)]
 pub(crate) fn same(left: &[u8], right: &[u8]) -> bool {
     fn at_both_ends<const N: usize>(left: &[u8], right: &[u8]) -> bool {
         left.first_chunk::<N>() == right.first_chunk()

@@ -91,6 +91,35 @@ impl Record {
         self.fields.find(name.as_ref()).map(|(_, value)| value)
     }
 
+    /// The place of each of `names`, for [`value_at`](Self::value_at). They are quickest to find in
+    /// the order of [`fields`](Self::fields).
+    #[inline]
+    pub(crate) fn places_of<'n>(
+        &self,
+        names: impl Iterator<Item = &'n str>,
+    ) -> impl Iterator<Item = Option<usize>> {
+        let mut seek = self.fields.seeker();
+        names.map(move |name| seek(name.as_bytes()).map(|(place, _)| place))
+    }
+
+    /// The bytes of the field at `place`, if there is one.
+    #[inline]
+    pub(crate) fn value_at(&self, place: usize) -> Option<&[u8]> {
+        self.fields.get(place).map(|(_, value)| value)
+    }
+
+    /// Whether these are just the fields of this record, `_version` among them, in any order.
+    pub fn consists_of<'a>(&self, mut fields: impl ExactSizeIterator<Item = Pair<'a>>) -> bool {
+        let mut seek = self.fields.seeker();
+        fields.len() == self.fields.len() + usize::from(self.version.is_some())
+            && fields.all(|(name, value)| match self.version {
+                Some(version) if name == Self::VERSION_FIELD.as_bytes() => {
+                    Version::parse(value) == Some(version)
+                }
+                _ => seek(name).is_some_and(|(_, ours)| same(ours, value)),
+            })
+    }
+
     /// Names and values of every field but the version, in an order that depends only on names.
     #[inline]
     pub fn fields(&self) -> impl ExactSizeIterator<Item = (&[u8], &[u8])> + Clone {
@@ -169,9 +198,7 @@ impl Record {
         &'a self,
         later: &'a Self,
     ) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone {
-        side_by_side(self.fields(), later.fields())
-            .filter(|(_, old, new)| !old.zip(*new).is_some_and(|(old, new)| same(old, new)))
-            .map(|(name, _, new)| (name, new))
+        self.fields.changes_to(&later.fields)
     }
 
     /// Whether `other` is this record, but for fields that are outside `scope`.

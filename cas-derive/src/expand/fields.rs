@@ -1,6 +1,6 @@
 //! What is generated for each stored field.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Literal, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::Generics;
 use syn::spanned::Spanned;
@@ -24,6 +24,14 @@ pub fn spec(entity: &Entity, index: usize, field: &Field) -> TokenStream {
             shape: __cas::shape_of::<#adapter>,
         }
     }
+}
+
+/// The places of the stored fields, in the order in which a record has their names.
+pub fn by_name(entity: &Entity) -> Vec<Literal> {
+    let mut names: Vec<_> =
+        entity.stored().map(|(at, field)| (entity.name_of(field), at)).collect();
+    names.sort_by_cached_key(|(name, _)| (name.len(), name.clone()));
+    names.into_iter().map(|(_, at)| Literal::usize_unsuffixed(at)).collect()
 }
 
 pub fn read(entity: &Entity) -> TokenStream {

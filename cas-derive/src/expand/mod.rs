@@ -139,6 +139,7 @@ fn schema(entity: &Entity) -> TokenStream {
         quote!(Hash)
     };
     let fields = entity.stored().map(|(index, field)| fields::spec(entity, index, field));
+    let by_name = fields::by_name(entity);
     let (family, indexes) = (indexes::family(entity), indexes::specs(entity));
     quote! {
         const SCHEMA: __cas::Schema = __cas::Schema {
@@ -152,6 +153,7 @@ fn schema(entity: &Entity) -> TokenStream {
             upgrade: #upgrade,
             layout: __cas::Layout::#layout,
             fields: &[#(#fields),*],
+            by_name: &[#(#by_name),*],
             family: #family,
             indexes: &[#(#indexes),*],
         };

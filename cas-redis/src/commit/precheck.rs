@@ -78,16 +78,7 @@ pub(super) async fn precheck<'s>(
     Ok(Precheck::Compared(keys))
 }
 
-/// Whether the reply to `HGETALL` is `expected`, which has a version.
+/// Whether the reply to `HGETALL` is `expected`.
 fn is_record(reply: Reply<'_>, expected: &Record) -> bool {
-    let (Some(mut pairs), Some(version)) = (reply.pairs(), expected.version()) else {
-        return false;
-    };
-    pairs.len() == 1 + expected.fields().len()
-        && pairs.all(|(name, value)| match expected.get(name) {
-            Some(expected) => expected == value,
-            None => {
-                name == Record::VERSION_FIELD.as_bytes() && value == version.to_bytes().as_ref()
-            }
-        })
+    reply.pairs().is_some_and(|fields| expected.consists_of(fields))
 }

@@ -100,7 +100,7 @@ fn is_about_the_store(error: &Error) -> bool {
     error.may_have_written() || matches!(error.kind(), Closed | Overloaded | Timeout | Unavailable)
 }
 
-impl<R, E, F, C> Body for &mut Once<'_, C>
+impl<R, E, F, C> Body for Once<'_, C>
 where
     R: Storable + Send,
     E: From<Error> + Send,
@@ -124,8 +124,8 @@ where
         {
             return Ok(Attempt::unproposed(Ending::Preceded(key)));
         }
-        let Attempt { proposal, run, ended, .. } = read_set.finish(call, output.is_ok())?;
-        Ok(Attempt { output: Ending::Returned(output), proposal, run, ended })
+        let offer = read_set.finish(call, output.is_ok())?;
+        Ok(Attempt { output: Ending::Returned(output), offer })
     }
 }
 

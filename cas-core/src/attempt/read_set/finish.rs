@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::ReadSet;
 use crate::attempt::index::refuse_shared_claims;
 use crate::attempt::limits::check_commit_size;
-use crate::attempt::{Attempt, Call};
+use crate::attempt::{Call, Offer};
 use crate::backend::{Action, Effect};
 use crate::engine::{Proposal, Run};
 use crate::model::Result;
@@ -21,12 +21,12 @@ impl ReadSet {
         )
     }
 
-    /// Ends the attempt, with what must be committed for its result to stand.
+    /// Ends the attempt, and proposes what must be committed for its result to stand.
     pub(in crate::attempt) fn finish(
         &self,
         call: &mut Call<'_>,
         succeeded: bool,
-    ) -> Result<Attempt<()>> {
+    ) -> Result<Option<Offer>> {
         let (mut work, ended) = (self.work()?, Instant::now());
         if let Some(error) = work.unread.take().filter(|_| succeeded) {
             return Err(error);
@@ -51,9 +51,7 @@ impl ReadSet {
         let stands = !proposal.writes() && confirmed && proposal.edits.len() <= 1;
         // A transaction that only publishes goes where the name of its first outbox leads.
         let key = work.place.key().or(proposal.effects.first().map(Effect::key));
-        let Some(key) = key.filter(|_| !stands).cloned() else {
-            return Ok(Attempt { output: (), proposal: None, run, ended });
-        };
+        let Some(key) = key.filter(|_| !stands).cloned() else { return Ok(None) };
         for effect in &mut proposal.effects {
             self.context.bring_effect(effect, &key)?;
         }
@@ -61,7 +59,8 @@ impl ReadSet {
         // The call has the locks from here on.
         work.is_over = true;
         call.move_to(key, work.reads.values().map(|read| read.id));
-        Ok(Attempt { output: (), proposal: Some(proposal), run, ended })
+        drop(work);
+        call.propose(&mut proposal, run, ended).map(Some)
     }
 
     /// Ends an attempt that has nothing to commit.

@@ -71,6 +71,11 @@ impl Edit {
 
 impl Proposal {
     #[inline]
+    pub fn of(edit: Edit) -> Self {
+        Self { edits: SmallVec::from_buf([edit]), effects: Vec::new(), needs: Footing::default() }
+    }
+
+    #[inline]
     pub fn writes(&self) -> bool {
         !self.effects.is_empty()
             || self.edits.iter().any(|edit| edit.indexing.is_some() || edit.action.writes())

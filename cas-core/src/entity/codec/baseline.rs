@@ -47,12 +47,12 @@ impl Baseline {
     }
 
     /// Passes the next field, and tells whether it differs from the trace in the scratch space.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self) -> bool {
         let (old, new) = self.traces.split_at(self.end);
-        let field = old[self.next..].split_first_chunk();
-        let old = field.map_or(&[][..], |(len, rest)| &rest[..usize::from_ne_bytes(*len)]);
-        self.next = self.end.min(self.next + LEN + old.len());
+        let Some((len, rest)) = old[self.next..].split_first_chunk() else { return true };
+        let old = &rest[..usize::from_ne_bytes(*len)];
+        self.next += LEN + old.len();
         !same(old, new)
     }
 }

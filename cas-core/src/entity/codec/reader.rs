@@ -33,13 +33,14 @@ pub struct Reader<'a> {
 
 #[derive(Debug)]
 enum Source<'a> {
-    Named(&'a Record),
+    /// For a wide entity, with the place in it of each field's own name.
+    Named(&'a Record, Vec<Option<usize>>),
     /// The part of a bincode entity that has yet to be read.
     Sequence(&'a [u8]),
 }
 
 impl<'a> Reader<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         schema: &'static Schema,
         namespace: &'a str,
@@ -47,7 +48,10 @@ impl<'a> Reader<'a> {
         fields: &'a Record,
     ) -> Result<Self> {
         let source = match schema.layout {
-            Layout::Hash | Layout::Json => Source::Named(fields),
+            Layout::Hash | Layout::Json => Source::Named(
+                fields,
+                if is_wide(schema) { places(schema, fields) } else { Vec::new() },
+            ),
             Layout::Bincode { .. } => {
                 Source::Sequence(packed(fields).map_err(|flaw| unreadable_pack(key, flaw))?)
             }
@@ -77,8 +81,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the field at `index` of `T`, which is stored in format `F`.
-    // Inlined, the field's names are constants, and quicker to find.
-    #[inline(always)]
+    #[inline]
     pub fn field<T: Versioned, F: Format, A: Adapter>(
         &mut self,
         index: usize,
@@ -87,10 +90,16 @@ impl<'a> Reader<'a> {
         let (spec, notes) = (&T::SCHEMA.fields[index], Notes::default());
         let (name, value) = match &mut self.source {
             Source::Sequence(rest) => (spec.name, F::take::<A>(rest, &notes)),
-            &mut Source::Named(fields) => match spec.find(fields) {
-                Some((name, bytes)) => (name, F::decode::<A>(bytes, &notes)),
-                None => (spec.name, self.fill_gap::<T, A>(index, fields, default)),
-            },
+            &mut Source::Named(fields, ref places) => {
+                let found = match const { is_wide(&T::SCHEMA) } && spec.aliases.is_empty() {
+                    true => places[index].and_then(|at| Some((spec.name, fields.value_at(at)?))),
+                    false => spec.find(fields),
+                };
+                match found {
+                    Some((name, bytes)) => (name, F::decode::<A>(bytes, &notes)),
+                    None => (spec.name, self.fill_gap::<T, A>(index, fields, default)),
+                }
+            }
         };
         self.foreign |= notes.may_be_foreign();
         value.map_err(|flaw| flaw.unreadable::<A::Value>(self.key, name))
@@ -99,7 +108,7 @@ impl<'a> Reader<'a> {
     /// Reads the flattened field at `index`.
     pub fn flattened<A: Adapter>(&mut self, index: usize) -> Result<A::Value> {
         let value = match self.source {
-            Source::Named(fields) => {
+            Source::Named(fields, _) => {
                 flatten::read::<A>(self.schema, index, fields, self.taken.get_or_insert_default())
             }
             Source::Sequence(_) => Err(Flaw::Invalid.into()),
@@ -108,7 +117,7 @@ impl<'a> Reader<'a> {
         value.map_err(|miss| miss.report::<A::Value>(self.key, ErrorKind::Unreadable, name))
     }
 
-    #[inline]
+    #[inline(never)]
     fn fill_gap<T: Versioned, A: Adapter>(
         &mut self,
         index: usize,
@@ -136,6 +145,19 @@ impl<'a> Reader<'a> {
         }
         Error::at(self.key, ErrorKind::Unreadable, message)
     }
+}
+
+/// Whether finding all fields in one pass is quicker than a search for each.
+const fn is_wide(schema: &Schema) -> bool {
+    schema.fields.len() > 16
+}
+
+fn places(schema: &Schema, fields: &Record) -> Vec<Option<usize>> {
+    let indexes = schema.by_name.iter().copied();
+    let found = fields.places_of(indexes.clone().map(|index| schema.fields[index].name));
+    let mut places = vec![None; schema.fields.len()];
+    indexes.zip(found).for_each(|(index, place)| places[index] = place);
+    places
 }
 
 /// Names the id fields for a message.

@@ -39,8 +39,10 @@ struct Tracer<'a> {
 impl<'a> Tracer<'a> {
     #[inline]
     fn put<const N: usize>(&mut self, tag: Tag, bytes: [u8; N]) -> Result<(), Flaw> {
-        self.out.push(tag as u8);
-        self.out.extend(bytes);
+        // In one piece, for one check of the capacity.
+        let mut entry = [tag as u8; 1 + size_of::<u128>()];
+        entry[1..=N].copy_from_slice(&bytes);
+        self.out.extend_from_slice(&entry[..=N]);
         Ok(())
     }
 
