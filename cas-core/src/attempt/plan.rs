@@ -126,6 +126,20 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Plans to delete the entity, whatever its fields are. The version is still checked, so that a
+    /// late copy of the commit cannot remove a newer entity.
+    pub fn delete<T: Versioned>(&mut self) -> Result<Plan<T>> {
+        let change = Change::delete().when(Condition::Present);
+        if self.record.version().is_none()
+            || !T::SCHEMA.indexes.is_empty()
+            || codec::may_hold_another::<T>(self.context.prefix_of(self.key), self.key)
+        {
+            return self.overwrite(&change);
+        }
+        self.scope = Some(Scope::version_alone());
+        self.blindly(change)
+    }
+
     /// Plans `change` without decoding the entity. A garbled version counts as number 0.
     pub fn blindly<T: Versioned>(&mut self, change: Change<T>) -> Result<Plan<T>> {
         // What is kept is decoded for the caller, and that must not fail after a commit.

@@ -39,9 +39,9 @@ impl Commit {
                 turn.release(id);
             }
         }
-        match found().all(|(step, record)| step.check.expected == *record) {
-            true => CommitOutcome::Committed,
-            false => CommitOutcome::Drifted(records.to_vec()),
+        match found().any(|(step, record)| step.has_drifted(record)) {
+            true => CommitOutcome::Drifted(records.to_vec()),
+            false => CommitOutcome::Committed,
         }
     }
 }

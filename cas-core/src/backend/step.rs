@@ -74,6 +74,20 @@ impl Step {
         self.action.writes() || self.reindex().is_some()
     }
 
+    /// Whether the caller must hear of `stored`, which passed the check: it is not just as expected,
+    /// and is not deleted.
+    pub fn has_drifted(&self, stored: &Record) -> bool {
+        !matches!(self.action, Action::Delete) && self.check.expected != *stored
+    }
+
+    /// Whether a backend need look at nothing but `_version`, which the expected record has.
+    #[inline]
+    pub fn needs_only_the_version(&self) -> bool {
+        matches!(self.action, Action::Delete)
+            && self.check.scope.is_version_alone()
+            && self.check.expected.version().is_some()
+    }
+
     /// Each field but the version that `update` sets to a value, or removes. If it replaces the
     /// record, those are all of its fields, and every other one is to be removed.
     #[inline]

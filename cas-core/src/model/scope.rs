@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::Record;
 
@@ -19,6 +19,18 @@ impl Scope {
         names.sort_unstable();
         names.dedup();
         Self(Some(names.into_iter().map(Box::from).collect()))
+    }
+
+    /// The version, and no other field.
+    pub fn version_alone() -> Self {
+        static ALONE: LazyLock<Scope> = LazyLock::new(|| Scope::of([]));
+        ALONE.clone()
+    }
+
+    /// Whether this is [`version_alone`](Self::version_alone).
+    #[inline]
+    pub fn is_version_alone(&self) -> bool {
+        self.names().is_some_and(|names| names.len() == 1)
     }
 
     /// The names of the fields, unless this is the whole record.

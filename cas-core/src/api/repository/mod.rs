@@ -24,7 +24,9 @@ pub use ids::AsId;
 pub use inspection::Inspection;
 pub use migration::Migration;
 pub use repo::Repo;
-use shorthand::{each, modify_present, not_forwarded, overwrite, update_present_async, written};
+use shorthand::{
+    each, existed, modify_present, not_forwarded, overwrite, update_present_async, written,
+};
 
 /// The entities of one type in one store.
 ///
@@ -186,10 +188,7 @@ pub trait Repository<T: Versioned>: Send + Sync {
 
     /// Deletes the entity, and says whether it existed.
     async fn delete(&self, id: &T::Id<'_>) -> Result<bool> {
-        match overwrite(self, id, Change::delete().when(Condition::Present)).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            deleted => deleted.map(|_| true),
-        }
+        existed(overwrite(self, id, Change::delete().when(Condition::Present)).await)
     }
 
     /// Deletes the entity if it is still at `version`, or fails with

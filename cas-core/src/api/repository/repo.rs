@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
-use super::shorthand::written;
+use super::shorthand::{existed, written};
 use super::{Inspection, Migration, Repository};
 use crate::api::{Query, StoreHandle};
 use crate::attempt::{Call, Locking, Topic, entity_in};
@@ -112,6 +112,12 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         written(
             call.update(Guess::Absent, self.expiry, |planner| planner.overwrite(&change)).await?,
         )
+    }
+
+    /// Skips decoding the entity, and comparing its fields.
+    async fn delete(&self, id: &T::Id<'_>) -> Result<bool> {
+        let mut call = self.begin("delete", self.key(id)?)?;
+        existed(call.update(Guess::Recent, self.expiry, |planner| planner.delete::<T>()).await)
     }
 
     async fn apply_async<'f>(

@@ -19,6 +19,14 @@ pub(crate) fn written<T>(entity: Option<Stored<T>>) -> Result<Stored<T>> {
     entity.ok_or_else(|| Error::new(ErrorKind::NotFound, "the repository left no entity"))
 }
 
+/// Whether a delete that needs its entity to be present has found it.
+pub(super) fn existed<T>(deleted: Result<T>) -> Result<bool> {
+    match deleted {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        deleted => deleted.map(|_| true),
+    }
+}
+
 /// The error of a provided method that the required ones cannot stand in for.
 pub(super) fn not_forwarded(method: &str) -> Error {
     let message = format!(

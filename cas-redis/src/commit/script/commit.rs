@@ -69,7 +69,8 @@ impl Request for Commit {
                 }
                 for step in &commit.steps {
                     let is_compared = known.compared.binary_search(&&step.key).is_ok();
-                    let layout = (!is_compared).then(|| layouts.place_of(&step.check));
+                    let compares_fields = !is_compared && !step.needs_only_the_version();
+                    let layout = compares_fields.then(|| layouts.place_of(&step.check));
                     pack_step(runs, step, &known.sites, layout, mem::take(&mut more));
                 }
             }
@@ -160,7 +161,7 @@ fn pack_layout(packer: &mut Packer, Check { expected, scope }: &Check) {
     };
 }
 
-/// A step has no `layout` if the client has compared its record.
+/// A step has no `layout` if the script is to compare only its version.
 fn pack_step(
     runs: &mut Runs<'_>,
     step: &Step,

@@ -12,7 +12,7 @@ local VALUES = 2 -- after this, the values that its layout expects, and then fie
 --           scope      MessagePack: the fields that must be as expected, or false for all
 --
 -- Options   more       how many of the following steps belong to the same commit
---           version    the version that must be stored, for a record that the client has compared
+--           version    the version that must be stored, for a step that has no layout
 --           remove     fields to remove
 --           replace    remove every field that the step does not set
 --           retype     remove the key first, since it is no hash
@@ -93,7 +93,8 @@ local function commit_runner(items, layouts, turns, statuses)
       effects = effects or effect_runner()
       effects.check(place, options)
     end
-    if options.version and call('HMGET', key, '_version')[1] ~= options.version then
+    if options.version and try('HMGET', key, '_version')[1] ~= options.version then
+      found[place] = read(key)
       return CONFLICT
     end
     if not layout then return end
@@ -110,7 +111,7 @@ local function commit_runner(items, layouts, turns, statuses)
       local expected_at = layout.places[name]
       if fields[name] ~= (expected_at and items[values + expected_at]) then return CONFLICT end
     end
-    return DRIFTED
+    if not options.delete then return DRIFTED end
   end
 
   local function call_in_chunks(command, key, list, first, last)
@@ -204,11 +205,11 @@ local function commit_runner(items, layouts, turns, statuses)
     if full == nil then full = quoted_stamp ~= NO_RECEIPT and memory_error('NX') or false end
     if full then each_step(refuse_growth, first, last, start) end
     if effects then each_step(effects.rehearse, first, last, start) end
-    for _, reindex in ipairs(reindexes or NONE) do indexes.try_out(reindex) end
+    for i = 1, #(reindexes or NONE) do indexes.try_out(reindexes[i]) end
     each_step(write, first, last, start)
-    for _, reindex in ipairs(reindexes or NONE) do
+    for i = 1, #(reindexes or NONE) do
       wrote = true
-      indexes.write(reindex)
+      indexes.write(reindexes[i])
     end
     if effects then
       wrote = true

@@ -87,9 +87,7 @@ fn share_of(
     match outcome {
         Ok(Some(CommitOutcome::Committed)) => Some(Ok(CommitOutcome::Committed)),
         Ok(Some(CommitOutcome::Drifted(records))) => Some(Ok(match own(records) {
-            records if all(&records, |step, it| step.check.expected == *it) => {
-                CommitOutcome::Committed
-            }
+            records if all(&records, |step, it| !step.has_drifted(it)) => CommitOutcome::Committed,
             records => CommitOutcome::Drifted(records),
         })),
         Ok(Some(CommitOutcome::Conflict(records))) => {

@@ -109,6 +109,11 @@ pub(crate) fn refuse_other_entity<T: Versioned>(
     refuse_sibling::<T>(namespace, key, record)
 }
 
+/// Whether only its fields can tell that the hash under `key` is the entity of that key.
+pub(crate) fn may_hold_another<T: Versioned>(namespace: &str, key: &Key) -> bool {
+    is_doubtful(&T::SCHEMA, namespace, key) || unescaped_key::<T>(namespace, key).is_some()
+}
+
 /// Fails if an id with a colon has led to a hash that is no entity of `T`.
 #[inline]
 pub(crate) fn refuse_sibling<T: Versioned>(

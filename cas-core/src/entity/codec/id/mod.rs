@@ -15,8 +15,8 @@ use serde::Serialize;
 
 pub(crate) use escaped::{escape_hash_tag, escape_text};
 pub(crate) use foreign::{
-    KeyKind, is_misplaced, key_kind, refuse_misplaced, refuse_other_entity, refuse_sibling,
-    unescaped_key,
+    KeyKind, is_misplaced, key_kind, may_hold_another, refuse_misplaced, refuse_other_entity,
+    refuse_sibling, unescaped_key,
 };
 
 use super::adapter::Adapter;
