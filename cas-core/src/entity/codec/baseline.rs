@@ -1,12 +1,11 @@
 use serde::Serialize;
 
 use super::adapter::{Adapter, Through};
-use super::flaw::Flaw;
 use super::format::{FieldVisitor, Format};
 use super::rules::Rules;
-use super::trace::trace;
+use super::trace::{has_trace, trace};
 use crate::entity::Versioned;
-use crate::model::{Result, same};
+use crate::model::Result;
 
 /// Enough for an ordinary entity, so that all traces of an update share one allocation.
 const CAPACITY: usize = 512;
@@ -34,9 +33,13 @@ impl Baseline {
 
     /// Whether `value` differs from the old value's next field.
     #[inline]
-    pub(super) fn next_differs(&mut self, value: &impl Serialize) -> Result<bool, Flaw> {
-        trace(value, self.scratch())?;
-        Ok(self.advance())
+    pub(super) fn next_differs(&mut self, value: &impl Serialize) -> bool {
+        let Some((len, rest)) = self.traces[self.next..self.end].split_first_chunk() else {
+            return true;
+        };
+        let old = &rest[..usize::from_ne_bytes(*len)];
+        self.next += LEN + old.len();
+        !has_trace(value, old)
     }
 
     /// A buffer to append to. What was appended earlier is gone.
@@ -44,16 +47,6 @@ impl Baseline {
     pub(super) fn scratch(&mut self) -> &mut Vec<u8> {
         self.traces.truncate(self.end);
         &mut self.traces
-    }
-
-    /// Passes the next field, and tells whether it differs from the trace in the scratch space.
-    #[inline(always)]
-    fn advance(&mut self) -> bool {
-        let (old, new) = self.traces.split_at(self.end);
-        let Some((len, rest)) = old[self.next..].split_first_chunk() else { return true };
-        let old = &rest[..usize::from_ne_bytes(*len)];
-        self.next += LEN + old.len();
-        !same(old, new)
     }
 }
 

@@ -9,11 +9,19 @@ use serde::ser::{self, Serialize, Serializer};
 use super::MAX_DEPTH;
 use super::flaw::Flaw;
 use super::likeness::Blur;
+use crate::model::same;
 
 /// Appends the trace of `value`, which is never empty, to `out`.
 #[inline]
 pub(super) fn trace<V: Serialize>(value: &V, out: &mut Vec<u8>) -> Result<(), Flaw> {
     value.serialize(Tracer { out, depth: MAX_DEPTH, loose: None })
+}
+
+/// Whether `expected` is the trace of `value`. This copies nothing, and stops at the first difference.
+#[inline]
+pub(super) fn has_trace<V: Serialize>(value: &V, mut expected: &[u8]) -> bool {
+    let traced = value.serialize(Tracer { out: &mut expected, depth: MAX_DEPTH, loose: None });
+    traced.is_ok() && expected.is_empty()
 }
 
 /// The trace of `value` with blurred scalars, and each sequence and map in a fixed order.
@@ -29,33 +37,64 @@ enum Tag {
     None, Some, Unit, Newtype, Name, Seq, Tuple, Map, Struct, End,
 }
 
-struct Tracer<'a> {
-    out: &'a mut Vec<u8>,
+/// Where a trace goes.
+trait Sink {
+    fn put(&mut self, bytes: &[u8]) -> Result<(), Flaw>;
+
+    /// The trace so far, if it is kept.
+    fn kept(&mut self) -> &mut [u8] {
+        &mut []
+    }
+}
+
+impl Sink for Vec<u8> {
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) -> Result<(), Flaw> {
+        self.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn kept(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+/// The rest of a trace that is expected.
+impl Sink for &[u8] {
+    #[inline(always)]
+    fn put(&mut self, bytes: &[u8]) -> Result<(), Flaw> {
+        match self.split_off(..bytes.len()) {
+            Some(expected) if same(expected, bytes) => Ok(()),
+            _ => Err(Flaw::Unfaithful),
+        }
+    }
+}
+
+struct Tracer<'a, S> {
+    out: &'a mut S,
     /// The levels that are still allowed.
     depth: u8,
     loose: Option<&'a Blur>,
 }
 
-impl<'a> Tracer<'a> {
+impl<'a, S: Sink> Tracer<'a, S> {
     #[inline]
     fn put<const N: usize>(&mut self, tag: Tag, bytes: [u8; N]) -> Result<(), Flaw> {
-        // In one piece, for one check of the capacity.
+        // In one piece, for one check of the sink's bounds.
         let mut entry = [tag as u8; 1 + size_of::<u128>()];
         entry[1..=N].copy_from_slice(&bytes);
-        self.out.extend_from_slice(&entry[..=N]);
-        Ok(())
+        self.out.put(&entry[..=N])
     }
 
     #[inline]
     fn put_counted(&mut self, tag: Tag, bytes: &[u8]) -> Result<(), Flaw> {
         self.put(tag, bytes.len().to_ne_bytes())?;
-        self.out.extend_from_slice(bytes);
-        Ok(())
+        self.out.put(bytes)
     }
 
     #[inline]
-    fn enter(self, tag: Tag) -> Result<Self, Flaw> {
-        self.out.push(tag as u8);
+    fn enter(mut self, tag: Tag) -> Result<Self, Flaw> {
+        self.put(tag, [])?;
         Ok(Self { depth: self.depth.checked_sub(1).ok_or(Flaw::TooDeep)?, ..self })
     }
 
@@ -66,7 +105,7 @@ impl<'a> Tracer<'a> {
     }
 
     #[inline]
-    fn compound(self, tag: Tag) -> Result<Compound<'a>, Flaw> {
+    fn compound(self, tag: Tag) -> Result<Compound<'a, S>, Flaw> {
         let sort = self.loose.is_some() && matches!(tag, Tag::Seq | Tag::Map);
         Ok(Compound { tracer: self.enter(tag)?, starts: sort.then(Vec::new) })
     }
@@ -84,22 +123,22 @@ macro_rules! scalars {
 macro_rules! open_compounds {
     ($($method:ident($($arg:tt: $ty:ty),*) => $tag:ident $(($name:ident))?;)*) => {$(
         #[inline]
-        fn $method(self, $($arg: $ty),*) -> Result<Compound<'a>, Flaw> {
+        fn $method(self, $($arg: $ty),*) -> Result<Compound<'a, S>, Flaw> {
             self $(.named($name)?)? .compound(Tag::$tag)
         }
     )*};
 }
 
-impl<'a> Serializer for Tracer<'a> {
+impl<'a, S: Sink> Serializer for Tracer<'a, S> {
     type Ok = ();
     type Error = Flaw;
-    type SerializeSeq = Compound<'a>;
-    type SerializeTuple = Compound<'a>;
-    type SerializeTupleStruct = Compound<'a>;
-    type SerializeTupleVariant = Compound<'a>;
-    type SerializeMap = Compound<'a>;
-    type SerializeStruct = Compound<'a>;
-    type SerializeStructVariant = Compound<'a>;
+    type SerializeSeq = Compound<'a, S>;
+    type SerializeTuple = Compound<'a, S>;
+    type SerializeTupleStruct = Compound<'a, S>;
+    type SerializeTupleVariant = Compound<'a, S>;
+    type SerializeMap = Compound<'a, S>;
+    type SerializeStruct = Compound<'a, S>;
+    type SerializeStructVariant = Compound<'a, S>;
 
     scalars! {
         serialize_bool(v: bool) => Bool(u8::from(v));
@@ -189,16 +228,16 @@ impl<'a> Serializer for Tracer<'a> {
     }
 }
 
-struct Compound<'a> {
-    tracer: Tracer<'a>,
+struct Compound<'a, S> {
+    tracer: Tracer<'a, S>,
     /// Where each element begins, if they are to be sorted.
     starts: Option<Vec<usize>>,
 }
 
-impl Compound<'_> {
+impl<S: Sink> Compound<'_, S> {
     fn element<V: Serialize + ?Sized>(&mut self, value: &V) -> Result<(), Flaw> {
         if let Some(starts) = &mut self.starts {
-            starts.push(self.tracer.out.len());
+            starts.push(self.tracer.out.kept().len());
         }
         self.continue_element(value)
     }
@@ -210,7 +249,7 @@ impl Compound<'_> {
     #[inline]
     fn finish(mut self) -> Result<(), Flaw> {
         if let Some(starts) = self.starts {
-            sort_elements(self.tracer.out, starts);
+            sort_elements(self.tracer.out.kept(), starts);
         }
         self.tracer.put(Tag::End, [])
     }
@@ -226,7 +265,7 @@ fn sort_elements(out: &mut [u8], mut bounds: Vec<usize>) {
 
 macro_rules! compounds {
     ($($kind:ident::$method:ident($($name:ident)?))*) => {$(
-        impl ser::$kind for Compound<'_> {
+        impl<S: Sink> ser::$kind for Compound<'_, S> {
             type Ok = ();
             type Error = Flaw;
 
@@ -252,7 +291,7 @@ compounds! {
     SerializeStructVariant::serialize_field(name)
 }
 
-impl ser::SerializeMap for Compound<'_> {
+impl<S: Sink> ser::SerializeMap for Compound<'_, S> {
     type Ok = ();
     type Error = Flaw;
 

@@ -163,7 +163,7 @@ impl FieldVisitor for Writer<'_> {
     ) -> Result<()> {
         let (key, spec) = (self.key, &self.schema.fields[index]);
         let refuse = |flaw: Flaw| flaw.unstorable::<A::Value>(key, spec.name);
-        let changed = self.baseline.next_differs(&Through::<A>(value)).map_err(refuse)?;
+        let changed = self.baseline.next_differs(&Through::<A>(value));
         if self.needs(index, changed) {
             return self.write::<F, A>(spec, value, &rules).map_err(refuse);
         }
