@@ -1,12 +1,16 @@
 //! Batches of commits, one for each group.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::{Batch, Dispatcher, FULL_AT_BYTES, Lanes, Sizes};
 use crate::backend::{Backend, Commit, CommitOutcome};
 use crate::engine::fairness::Keys;
 use crate::engine::merge::{GroupId, Members, Merger, Tick};
 use crate::model::{ErrorKind, Result};
+
+/// A batch is for crowds if its commits have this many callers on average.
+const CALLERS_IN_A_CROWD: usize = 2;
 
 pub(super) struct Commits {
     commits: Vec<Commit>,
@@ -55,6 +59,13 @@ impl Batch for Commits {
         for ((commit, members), outcome) in self.commits.iter().zip(&self.members).zip(outcomes) {
             keys.settle_commit(commit, members, outcome, sent);
         }
+    }
+
+    /// A closure's run, with its decoding and encoding, is at least a quarter of a call.
+    fn crowd_call_time(&self, keys: &Keys) -> Option<Duration> {
+        let callers: usize = self.members.iter().map(Members::proposals).sum();
+        let key = self.members.first()?.keys.first()?;
+        (callers >= CALLERS_IN_A_CROWD * self.len()).then(|| 4 * keys.last_run(key.id).length)
     }
 
     /// The callers of a group hear through its signals.

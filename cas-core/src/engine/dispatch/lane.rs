@@ -32,6 +32,8 @@ struct Lane<B: Batch> {
     tasks: usize,
     /// Whether one of those tasks has yet to cut its batch.
     is_awaiting_cut: bool,
+    /// Whether its next batch waits for the callers of the last.
+    is_gathering: bool,
 }
 
 impl<B: Batch> Lane<B> {
@@ -61,7 +63,13 @@ impl<B: Batch> Lanes<B> {
 
     /// Any topic may need a lane apart for a while, so an idle one is taken over.
     fn open(&mut self, route: Route) -> usize {
-        let lane = Lane { route, jobs: VecDeque::new(), tasks: 0, is_awaiting_cut: false };
+        let lane = Lane {
+            route,
+            jobs: VecDeque::new(),
+            tasks: 0,
+            is_awaiting_cut: false,
+            is_gathering: false,
+        };
         match self.0.iter().position(|lane| lane.route.apart.is_some() && lane.is_idle()) {
             Some(index) => {
                 self.0[index] = lane;
@@ -83,6 +91,14 @@ impl<B: Batch> Lanes<B> {
                 due.push(DueBatch::new::<B>(index));
             }
         }
+    }
+
+    pub fn is_gathering(&self, index: usize) -> bool {
+        self.0[index].is_gathering
+    }
+
+    pub fn set_gathering(&mut self, index: usize, is_gathering: bool) {
+        self.0[index].is_gathering = is_gathering;
     }
 
     /// Whether at least `enough` calls wait on a lane.

@@ -15,6 +15,7 @@ mod turns;
 use std::collections::VecDeque;
 use std::mem;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 use tokio::runtime::Handle;
@@ -71,6 +72,11 @@ trait Batch: Sized + Send + Sync + 'static {
 
     /// Tells the engine the outcomes of a batch that was cut at `sent`.
     fn settle(&self, outcomes: &[Result<Self::Outcome>], sent: Tick, keys: &mut Keys);
+
+    /// About how long each call takes in the client, if the batch is for crowds on a few keys.
+    fn crowd_call_time(&self, _keys: &Keys) -> Option<Duration> {
+        None
+    }
 
     /// Notes how large the records were that came back.
     fn measure(&self, _outcomes: &[Result<Self::Outcome>], _sizes: &mut Sizes) {}

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::yield_now;
+use tokio::time::Instant;
 
 use super::Batch;
 use crate::engine::merge::Tick;
@@ -62,23 +63,41 @@ impl<B: Batch> Task<B> {
                 engine.with(|state| self.cut(state))
             }
         };
+        let sent = Instant::now();
         let mut outcomes = match &self.batch {
             Some((batch, _)) if batch.len() > 0 => batch.send(&*engine.backend, replicas).await,
             _ => Vec::new(),
         };
-        let (all_calls, wakeups) = {
+        let (wakeups, all_calls, is_gathering) = {
             let mut state = engine.state.lock();
+            let (all_calls, is_gathering) = (state.calls, self.should_gather(&state, sent));
+            B::lanes(&mut state.dispatcher).set_gathering(self.lane, is_gathering);
             self.settle(&mut state, &mut outcomes);
-            (state.calls, engine.unlock(state))
+            let wakeups =
+                if is_gathering { { state }.keys.take_wakeups() } else { engine.unlock(state) };
+            (wakeups, all_calls, is_gathering)
         };
         self.reply(outcomes);
-        wakeups.wake_in_stages(all_calls).await;
+        if is_gathering {
+            drop(wakeups);
+            engine.with(|_| ());
+        } else {
+            wakeups.wake_in_stages(all_calls).await;
+        }
+    }
+
+    /// Whether the next batch is to wait for the callers that this one wakes. A key has one commit in
+    /// flight, so a crowd that takes less to run than a round trip does is best kept in one.
+    fn should_gather(&self, state: &State, sent: Instant) -> bool {
+        let each = self.batch.as_ref().and_then(|(batch, _)| batch.crowd_call_time(&state.keys));
+        each.is_some_and(|each| each.saturating_mul(state.calls as u32) < sent.elapsed())
     }
 
     /// Whether there is enough to do, or no other call could add to it.
     fn is_worth_sending(&self, state: &mut State) -> bool {
         let lanes = B::lanes(&mut state.dispatcher);
-        state.calls <= 1 || lanes.has_work_for(self.lane, ENOUGH_CALLS, &mut state.keys.merger)
+        let enough = if lanes.is_gathering(self.lane) { state.calls } else { ENOUGH_CALLS };
+        state.calls <= 1 || lanes.has_work_for(self.lane, enough, &mut state.keys.merger)
     }
 
     fn cut(&mut self, state: &mut State) -> u32 {

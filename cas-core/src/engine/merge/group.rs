@@ -76,7 +76,7 @@ pub(crate) enum NotJoined {
 }
 
 impl Members {
-    pub(super) fn proposals(&self) -> usize {
+    pub(in crate::engine) fn proposals(&self) -> usize {
         self.signals.iter().map(|(_, proposals)| proposals).sum()
     }
 }
