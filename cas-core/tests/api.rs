@@ -172,3 +172,9 @@ fn a_stored_value_and_an_error_follow_the_usual_conventions() -> serde_json::Res
     assert!(std::error::Error::source(&error).is_some_and(|it| it.is::<std::io::Error>()));
     Ok(())
 }
+
+#[test]
+fn an_error_can_cross_catch_unwind() {
+    let error = cas_core::Error::new(cas_core::ErrorKind::Closed, "");
+    assert_eq!(std::panic::catch_unwind(|| error.kind()).ok(), Some(cas_core::ErrorKind::Closed));
+}

@@ -14,7 +14,7 @@ use crate::backend::{
     Backend, Commit, CommitOutcome, KeyPrefix, ScanPage, TurnOutcome, TurnRequest,
 };
 use crate::entity::Versioned;
-use crate::model::{Error, Key, Record, Result, Settings};
+use crate::model::{Error, Key, Record, Result, Settings, Stats};
 
 const ROUND_TRIP: Duration = Duration::from_millis(1);
 
@@ -199,5 +199,31 @@ async fn a_crowd_shares_its_turns_however_far_away_the_server_is() {
     for (round_trip_ms, slowest_allowed_ms) in [(1, 150), (25, 1200), (60, 3000)] {
         let round_trip = Duration::from_millis(round_trip_ms);
         contend_across(round_trip, 6, 3, &[(Work::Sale, 192)], slowest_allowed_ms).await;
+    }
+}
+
+/// How long `tasks` take for 20 updates each, on `keys` keys that they keep to.
+async fn time_in_one_store(tasks: u32, keys: u32) -> (Duration, Stats) {
+    let store = StoreHandle::new(Distant(MemoryStore::new(), ROUND_TRIP), Settings::default());
+    let counters = store.unwrap().repository::<Counter>();
+    counters.create_many((0..keys).map(|id| Counter { id, count: 0 })).await;
+    let (began, mut all) = (Instant::now(), JoinSet::new());
+    for task in 0..tasks {
+        let counters = counters.clone();
+        all.spawn(async move {
+            for _ in 0..20 {
+                counters.modify(&(task % keys), |counter| counter.count += 1).await.unwrap();
+            }
+        });
+    }
+    all.join_all().await;
+    (began.elapsed(), counters.stats())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quick_crowd_takes_one_round_trip_for_each_call() {
+    for (tasks, keys) in [(32, 1), (200, 1), (64, 2)] {
+        let (time, stats) = time_in_one_store(tasks, keys).await;
+        assert!(time <= 22 * ROUND_TRIP, "{tasks} tasks took {time:?}: {stats:?}");
     }
 }

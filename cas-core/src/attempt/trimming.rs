@@ -75,15 +75,13 @@ impl Context {
 
 async fn trim_published(store: Weak<Store>) -> Option<()> {
     sleep(PAUSE).await;
-    while !store.upgrade()?.trimming.joins.lock().is_empty() {
-        sleep(PAUSE).await;
-    }
-    let store = store.upgrade()?;
-    let Store { engine, trimming, .. } = &*store;
-    let Published { streams, .. } = mem::take(&mut *trimming.published.lock());
+    let Published { streams, .. } = mem::take(&mut *store.upgrade()?.trimming.published.lock());
     for stream in streams {
+        while !store.upgrade()?.trimming.joins.lock().is_empty() {
+            sleep(PAUSE).await;
+        }
+        let Store { engine, trimming, .. } = &*store.upgrade()?;
         engine.with(|state| state.ensure_open()).ok()?;
-        trimming.joins.lock().is_empty().then_some(())?;
         if let Err(error) = engine.backend.streams()?.trim(&stream).await
             && error.kind() == ErrorKind::Rejected
         {

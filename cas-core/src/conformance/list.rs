@@ -82,6 +82,7 @@ macro_rules! __conformance_cases {
             a_call_that_is_never_polled_does_nothing
             a_call_dropped_while_reading_writes_nothing
             a_call_dropped_while_committing_is_applied_at_most_once
+            a_dropped_delete_that_arrives_late_spares_a_newer_entity
             a_forgotten_call_holds_up_nobody
             a_deadline_before_the_commit_is_a_timeout
             a_deadline_during_the_commit_leaves_the_outcome_unknown
@@ -241,6 +242,7 @@ macro_rules! __conformance_cases {
             an_edit_to_a_remembered_entity_is_not_lost
             an_edit_to_a_field_that_was_only_read_runs_the_closure_again
             an_edit_fails_every_call_that_was_merged
+            an_edit_does_not_hold_up_a_delete_but_fails_a_call_merged_with_it
             a_refusal_does_not_rest_on_what_was_remembered
             an_edit_under_a_lease_fails_it_only_if_the_closure_saw_that_field
             steady_writes_to_an_unmapped_field_starve_nobody

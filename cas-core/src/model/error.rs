@@ -1,4 +1,5 @@
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use crate::model::Key;
@@ -137,6 +138,10 @@ impl Error {
         matches!(self.kind(), ErrorKind::OutcomeUnknown | ErrorKind::NotReplicated)
     }
 }
+
+// An error never changes once it is shared, and its source is only ever shown.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -15,6 +15,7 @@ mod scope;
 mod settings;
 pub mod slot;
 mod stats;
+mod text_form;
 mod ttl;
 mod version;
 
@@ -34,5 +35,6 @@ pub use scope::Scope;
 pub use settings::Settings;
 pub(crate) use settings::{HELPER_PREFIX, MAX_COMMIT_ITEMS, MAX_COMMIT_SIZE};
 pub use stats::Stats;
+pub(crate) use text_form::serde_as_text;
 pub use ttl::Ttl;
 pub use version::{Stored, Version};

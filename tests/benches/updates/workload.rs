@@ -48,6 +48,10 @@ pub(crate) const VARIATIONS: &[Workload] = &[
     Workload { name: "threads-one-key", multi_thread: true, ..HOT },
     Workload { name: "threads-zipf", multi_thread: true, ..SKEWED },
     Workload { name: "threads-lone", multi_thread: true, ..SINGLE },
+    Workload { name: "threads-stores", multi_thread: true, stores: 8, ..HOT },
+    Workload { name: "threads-zipf-stores", multi_thread: true, stores: 8, ..SKEWED },
+    Workload { name: "threads-16", multi_thread: true, tasks: 16, ..SKEWED },
+    Workload { name: "threads-uniform", multi_thread: true, ..SPREAD },
     Workload { name: "tasks-10000", tasks: 10_000, ..SKEWED },
     Workload { name: "size-10k", padding: 10 << 10, ..SKEWED },
     Workload { name: "size-1m", padding: 1 << 20, keys: Uniform(100), tasks: 16, ..HOT },
@@ -59,6 +63,7 @@ pub(crate) const VARIATIONS: &[Workload] = &[
     Workload { name: "partitions", route: Route::Cluster, partitions: Some(12), ..SKEWED },
     Workload { name: "tls", also: &["tls"], ..SPREAD },
     Workload { name: "rtt-1ms", route: ONE_MS, ..SKEWED },
+    Workload { name: "rtt-1ms-one-key", route: ONE_MS, tasks: 32, ..HOT },
     Workload { name: "transfer-few", operation: Transfer, keys: Uniform(10), ..HOT },
     Workload { name: "transfer-many", operation: Transfer, keys: Uniform(10_000), ..HOT },
     Workload { name: "once-many", operation: Transfer, keys: Uniform(10_000), ..ONCE },
@@ -151,7 +156,7 @@ pub(crate) enum Route {
 impl Workload {
     /// Time for every contender to meet most keys, where a store could remember them all.
     pub(crate) fn warm_up(&self) -> Duration {
-        Duration::from_secs(if self.name == SPREAD.name { 2 } else { 0 })
+        Duration::from_secs(if matches!(self.name, "spread" | "threads-uniform") { 2 } else { 0 })
     }
 }
 

@@ -3,10 +3,9 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::model::{Error, ErrorKind, IndexEntry, Result};
+use crate::model::{Error, ErrorKind, IndexEntry, Result, serde_as_text};
 
 /// Longer text is refused unread. An entry has a scope and a name, and its values.
 const LONGEST_TEXT: usize = 4096;
@@ -58,15 +57,4 @@ impl FromStr for Cursor {
     }
 }
 
-impl Serialize for Cursor {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Cursor {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
-        text.parse().map_err(|error: Error| serde::de::Error::custom(error.message()))
-    }
-}
+serde_as_text!(Cursor);

@@ -1,5 +1,7 @@
 //! Calls that are dropped, forgotten, out of time, or overtaken by `close`.
 
+use futures_util::future::abortable;
+
 use super::*;
 use crate::conformance::tap::Point;
 
@@ -28,6 +30,19 @@ pub async fn a_call_dropped_while_committing_is_applied_at_most_once(scene: &Sce
     let saved = survivor.await?;
     assert!([1, 11, 101, 111].contains(&saved.value.balance), "{saved:?}");
     assert_eq!(scene.stored().await?, Some(saved));
+    Ok(())
+}
+
+pub async fn a_dropped_delete_that_arrives_late_spares_a_newer_entity(scene: &Scene) -> Result<()> {
+    scene.seed(0).await?;
+    let (delete, abort) = abortable(scene.ours.accounts.delete(&ID));
+    let late = scene.ours.stall(delete).await;
+    abort.abort();
+    scene.theirs.accounts.delete(&ID).await?;
+    scene.theirs.accounts.create(Account::new(ID, 5)).await?;
+    assert!(late.resume().await.is_err());
+    // This is committed behind the delete.
+    assert_eq!(scene.ours.deposit(1).await?.value.balance, 6);
     Ok(())
 }
 

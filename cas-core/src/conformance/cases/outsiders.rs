@@ -57,6 +57,25 @@ pub async fn an_edit_fails_every_call_that_was_merged(scene: &Scene) -> Result<(
     Ok(())
 }
 
+pub async fn an_edit_does_not_hold_up_a_delete_but_fails_a_call_merged_with_it(
+    scene: &Scene,
+) -> Result<()> {
+    let accounts = &scene.ours.accounts;
+    accounts.create(Account::new(ID, 0)).await?;
+    scene.set_fields("account:7", &[("balance", "100")]).await;
+    assert!(accounts.delete(&ID).await?);
+    assert_eq!((scene.stored().await?, accounts.stats().retries), (None, 0));
+
+    accounts.create(Account::new(ID, 0)).await?;
+    scene.set_fields("account:7", &[("balance", "100")]).await;
+    let (deposited, deleted) = join(scene.ours.deposit(1), accounts.delete(&ID)).await;
+    // Either may be first to run again.
+    let deposited = deposited.map(|it| it.value.balance).map_err(|error| error.kind());
+    assert!(matches!(deposited, Ok(101) | Err(ErrorKind::NotFound)), "{deposited:?}");
+    assert_eq!((deleted?, scene.stored().await?), (true, None));
+    Ok(())
+}
+
 pub async fn a_refusal_does_not_rest_on_what_was_remembered(scene: &Scene) -> Result<()> {
     scene.ours.accounts.create(Account::new(ID, 0)).await?;
     scene.set_fields("account:7", &[("balance", "5")]).await;
