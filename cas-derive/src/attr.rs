@@ -13,7 +13,7 @@ use crate::pattern::Pattern;
 #[rustfmt::skip]
 const STRUCT_OPTIONS: &[&str] = &[
     "prefix", "key", "serde", "rename_all", "ttl", "json", "bincode", "schema", "upgrade", "counter",
-    "index", "unique", "crate",
+    "trust_version", "index", "unique", "crate",
 ];
 #[rustfmt::skip]
 const FIELD_OPTIONS: &[&str] = &[
@@ -71,6 +71,7 @@ pub struct StructAttrs {
     pub schema: Option<Setting<u32>>,
     pub upgrade: Option<Setting<ExprPath>>,
     pub counter: Option<Setting<LitStr>>,
+    pub trust_version: Option<Setting<()>>,
     /// Each `index(..)` and `unique(..)`.
     pub indexes: Vec<Meta>,
     krate: Option<Setting<ExprPath>>,
@@ -91,6 +92,7 @@ impl StructAttrs {
                 "schema" => set(&mut this.schema, meta, schema_number, errors),
                 "upgrade" => set(&mut this.upgrade, meta, path, errors),
                 "counter" => set(&mut this.counter, meta, string, errors),
+                "trust_version" => set(&mut this.trust_version, meta, flag, errors),
                 "index" | "unique" => this.indexes.push(meta),
                 "crate" => set(&mut this.krate, meta, path, errors),
                 _ if FIELD_OPTIONS.contains(&name.as_str()) => {

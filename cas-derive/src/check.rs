@@ -28,6 +28,7 @@ pub fn all(entity: &Entity, errors: &mut Errors) {
     has_one_hash_tag(entity, errors);
     names_are_free(entity, errors);
     counter_is_free(entity, errors);
+    shared_counter_is_checked(entity, errors);
     for field in &entity.fields {
         id_is_stored_plainly(field, errors);
         skipped_field_has_no_storage(field, errors);
@@ -159,6 +160,14 @@ fn counter_is_free(entity: &Entity, errors: &mut Errors) {
              `version.number()` instead"
         );
         errors.at(counter, message);
+    }
+}
+
+fn shared_counter_is_checked(entity: &Entity, errors: &mut Errors) {
+    if let (Some(_), Some(trust)) = (&entity.attrs.counter, &entity.attrs.trust_version) {
+        let message = "`trust_version` would lose the writes of the clients that share the \
+                       `counter`; remove one of the two";
+        errors.at(trust, message);
     }
 }
 

@@ -35,6 +35,7 @@ use crate::errors::Errors;
 /// | `json`, `bincode` | Packs all fields into the one hash field `value`. |
 /// | `schema = 2, upgrade = path` | Runs `path` on reading a record of a lower schema number. |
 /// | `counter = "version"` | Checks and raises an integer hash field that other clients share. |
+/// | `trust_version` | Commits compare only `_version`. That is faster, and loses any edit that leaves it alone. |
 /// | `index(name = (a, b))`, `unique(name = (a, b))` | An index on several fields. Repeatable. |
 /// | `crate = path` | Where to find `cas_core`. |
 ///

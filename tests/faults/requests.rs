@@ -23,6 +23,7 @@ const PAUSE: Duration = Duration::from_millis(10);
 
 /// The requests that were applied to it.
 #[derive(Versioned, Clone)]
+#[versioned(trust_version)]
 struct Wallet {
     #[versioned(id, hash_tag)]
     track: usize,

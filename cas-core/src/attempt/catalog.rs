@@ -66,7 +66,7 @@ impl Catalog {
                 entries.len() + 1,
                 &self.namespace,
                 schema.prefix,
-                codec::mapped_fields(&schema),
+                codec::mapped_fields(&schema).trusting(schema.trusts_version),
             )),
         };
         if let Some((_, other)) =

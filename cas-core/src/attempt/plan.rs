@@ -130,13 +130,12 @@ impl<'a> Planner<'a> {
     /// late copy of the commit cannot remove a newer entity.
     pub fn delete<T: Versioned>(&mut self) -> Result<Plan<T>> {
         let change = Change::delete().when(Condition::Present);
-        if self.record.version().is_none()
-            || !T::SCHEMA.indexes.is_empty()
+        if !T::SCHEMA.indexes.is_empty()
             || codec::may_hold_another::<T>(self.context.prefix_of(self.key), self.key)
         {
             return self.overwrite(&change);
         }
-        self.scope = Some(Scope::version_alone());
+        self.scope = Some(self.topic.mapped_fields.clone().trusting(true));
         self.blindly(change)
     }
 
@@ -214,7 +213,7 @@ impl<'a> Planner<'a> {
         if let (Condition::At(expected), Some(found)) = (condition, version)
             && expected.number() == found.number()
         {
-            self.scope = Some(Scope::WHOLE);
+            self.scope = Some(Scope::WHOLE.trusting(self.topic.mapped_fields.trusts_version()));
             self.topic.note_versioned_write();
         }
         let (kind, message) = match (condition, version) {

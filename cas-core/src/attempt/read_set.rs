@@ -142,6 +142,7 @@ impl ReadSet {
         if let (None, Some(view)) = (&read.viewed, view) {
             // The closure sees versions, so a guess must be right in every field.
             let scope = if view.is_guess { Scope::WHOLE } else { fields.clone() };
+            let scope = scope.trusting(fields.trusts_version());
             let (edit, confirmed) = (Edit::of(&view, scope), view.confirmed);
             read.viewed = Some(Viewed { record: view.record, confirmed, edit });
         }

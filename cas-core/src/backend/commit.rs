@@ -19,7 +19,7 @@ pub struct Commit {
 /// How a backend answered a commit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CommitOutcome {
-    /// The commit was applied, and every key that it did not delete held just what was expected.
+    /// Every key held what was expected, as far as its check looks, and the commit was applied.
     Committed,
     /// The commit was applied, but fields outside a check's scope were not as expected. These are
     /// the records, one for each step, from just before the commit or from any time since.

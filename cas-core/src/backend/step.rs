@@ -74,18 +74,9 @@ impl Step {
         self.action.writes() || self.reindex().is_some()
     }
 
-    /// Whether the caller must hear of `stored`, which passed the check: it is not just as expected,
-    /// and is not deleted.
+    /// Whether the caller must hear that `stored`, which passed the check, is not just as expected.
     pub fn has_drifted(&self, stored: &Record) -> bool {
-        !matches!(self.action, Action::Delete) && self.check.expected != *stored
-    }
-
-    /// Whether a backend need look at nothing but `_version`, which the expected record has.
-    #[inline]
-    pub fn needs_only_the_version(&self) -> bool {
-        matches!(self.action, Action::Delete)
-            && self.check.scope.is_version_alone()
-            && self.check.expected.version().is_some()
+        !self.check.is_of_version_alone() && self.check.expected != *stored
     }
 
     /// Each field but the version that `update` sets to a value, or removes. If it replaces the
@@ -126,7 +117,16 @@ impl Step {
 impl Check {
     /// Whether `stored` is what this check expects.
     pub fn holds(&self, stored: &Record) -> bool {
+        if self.is_of_version_alone() {
+            return self.expected.version() == stored.version();
+        }
         self.expected == *stored || self.expected.agrees_with(stored, &self.scope)
+    }
+
+    /// Whether a backend need look at no field but `_version`, which the expected record has.
+    #[inline]
+    pub fn is_of_version_alone(&self) -> bool {
+        self.scope.trusts_version() && self.expected.version().is_some()
     }
 }
 

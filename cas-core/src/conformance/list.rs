@@ -339,6 +339,14 @@ macro_rules! __conformance_cases {
             a_leaked_handle_can_do_nothing_and_holds_up_nobody
             keys_must_share_a_slot
         }
+        trusting {
+            racing_stores_lose_nothing
+            the_version_that_a_write_gives_is_current
+            no_field_is_compared_and_only_changed_ones_are_written
+            an_edit_that_changes_the_version_is_not_lost
+            a_hash_without_a_version_has_its_fields_compared
+            a_commit_shared_with_another_type_compares_the_fields
+        }
         turns {
             a_losing_update_holds_other_stores_back
             a_losing_async_closure_holds_other_stores_back

@@ -20,6 +20,8 @@ pub struct Schema {
     pub ttl: Option<Duration>,
     /// An integer hash field that counts changes, shared with other clients.
     pub counter: Option<&'static str>,
+    /// Whether every writer is known to change `_version`, so that no field need be compared.
+    pub trusts_version: bool,
     /// The schema number, from 1.
     pub number: u32,
     /// Brings a record of a lower schema number up to date.

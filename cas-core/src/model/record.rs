@@ -278,3 +278,49 @@ impl fmt::Debug for Record {
             .finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    type Hash = BTreeMap<Vec<u8>, Vec<u8>>;
+
+    /// Up to 40 fields, so that some records have a hash table, and few enough names that they recur.
+    fn any_hash(random: &mut fastrand::Rng) -> Hash {
+        let names = random.u8(1..40);
+        let mut text = |most: u8| random.u8(..most).to_string().into_bytes();
+        (0..names).map(|_| (text(names), text(2))).collect()
+    }
+
+    #[test]
+    fn records_are_compared_as_maps_are() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..2000 {
+            let (old, new) = (any_hash(&mut random), any_hash(&mut random));
+            let (before, after) = (Record::from_iter(&old), Record::from_iter(&new));
+            let differing = old.keys().chain(new.keys()).filter(|it| old.get(*it) != new.get(*it));
+            let expected: BTreeMap<_, _> =
+                differing.map(|name| (&name[..], new.get(name).map(Vec::as_slice))).collect();
+            assert_eq!(before.changes_to(&after).count(), expected.len());
+            assert_eq!(before.changes_to(&after).collect::<BTreeMap<_, _>>(), expected);
+
+            let mut fields: Vec<_> = after.fields().collect();
+            random.shuffle(&mut fields);
+            assert!(after.consists_of(fields.iter().copied()));
+            assert_eq!(before.consists_of(fields.into_iter()), old == new);
+        }
+    }
+
+    #[test]
+    fn a_record_consists_of_its_version_too() {
+        let fields = |version: &'static str| {
+            [(&b"_version"[..], version.as_bytes()), (b"a", b"1")].into_iter()
+        };
+        let record = Record::from_iter(fields("7-00000000000000ab"));
+        assert!(record.consists_of(fields("7-00000000000000ab")));
+        assert!(!record.consists_of(fields("7-00000000000000ac")));
+        assert!(!record.consists_of(fields("7-00000000000000ab").skip(1)));
+    }
+}

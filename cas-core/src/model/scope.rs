@@ -1,4 +1,4 @@
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use super::Record;
 
@@ -7,35 +7,39 @@ use super::Record;
 /// A commit fails if one of them has changed. Others may change freely, so that a client which keeps
 /// writing a field of its own starves nobody.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Scope(Option<Arc<[Box<str>]>>);
+pub struct Scope {
+    names: Option<Arc<[Box<str>]>>,
+    trusts_version: bool,
+}
 
 impl Scope {
     /// Every field, whatever its name.
-    pub const WHOLE: Self = Self(None);
+    pub const WHOLE: Self = Self { names: None, trusts_version: false };
 
     /// The version, and the fields called `names`.
     pub fn of<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
         let mut names: Vec<&str> = names.into_iter().chain([Record::VERSION_FIELD]).collect();
         names.sort_unstable();
         names.dedup();
-        Self(Some(names.into_iter().map(Box::from).collect()))
+        Self { names: Some(names.into_iter().map(Box::from).collect()), trusts_version: false }
     }
 
-    /// The version, and no other field.
-    pub fn version_alone() -> Self {
-        static ALONE: LazyLock<Scope> = LazyLock::new(|| Scope::of([]));
-        ALONE.clone()
-    }
-
-    /// Whether this is [`version_alone`](Self::version_alone).
+    /// The same fields. If `trusts_version`, they count as unchanged while `_version` is.
     #[inline]
-    pub fn is_version_alone(&self) -> bool {
-        self.names().is_some_and(|names| names.len() == 1)
+    #[must_use]
+    pub fn trusting(self, trusts_version: bool) -> Self {
+        Self { trusts_version, ..self }
+    }
+
+    /// Whether the fields count as unchanged while `_version` is.
+    #[inline]
+    pub fn trusts_version(&self) -> bool {
+        self.trusts_version
     }
 
     /// The names of the fields, unless this is the whole record.
     pub fn names(&self) -> Option<&[Box<str>]> {
-        self.0.as_deref()
+        self.names.as_deref()
     }
 
     /// Whether the field called `name` is in this scope.
@@ -44,22 +48,23 @@ impl Scope {
             .is_none_or(|names| names.binary_search_by(|it| it.as_bytes().cmp(name)).is_ok())
     }
 
-    /// Whether `other` is a clone of this scope, which is quicker to tell than equality.
+    /// Whether `other` shares its names with this scope, which is quicker to tell than equality.
     #[inline]
-    pub fn is(&self, other: &Self) -> bool {
+    pub fn shares_names(&self, other: &Self) -> bool {
         self.names().map(<[_]>::as_ptr) == other.names().map(<[_]>::as_ptr)
     }
 
-    /// Takes in the fields of `other`.
+    /// Takes in the fields of `other`, and its doubts about the version.
     #[inline]
     pub(crate) fn widen(&mut self, other: &Self) {
-        if self.is(other) {
+        self.trusts_version &= other.trusts_version;
+        if self.shares_names(other) {
             return;
         }
-        match self.names().zip(other.names()) {
-            Some((_, theirs)) if theirs.iter().all(|name| self.covers(name.as_bytes())) => {}
-            Some((ours, theirs)) => *self = Self::of(ours.iter().chain(theirs).map(|name| &**name)),
-            None => *self = Self::WHOLE,
-        }
+        self.names = match self.names().zip(other.names()) {
+            Some((_, theirs)) if theirs.iter().all(|name| self.covers(name.as_bytes())) => return,
+            Some((ours, theirs)) => Self::of(ours.iter().chain(theirs).map(|name| &**name)).names,
+            None => None,
+        };
     }
 }

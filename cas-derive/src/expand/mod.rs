@@ -128,6 +128,7 @@ fn schema(entity: &Entity) -> TokenStream {
         quote!(::core::time::Duration::new(#seconds, #nanos))
     }));
     let counter = optional(value(&attrs.counter));
+    let trusts_version = attrs.trust_version.is_some();
     let number = value(&attrs.schema).copied().unwrap_or(1);
     let upgrade = optional(value(&attrs.upgrade));
     let layout = if attrs.bincode.is_some() {
@@ -149,6 +150,7 @@ fn schema(entity: &Entity) -> TokenStream {
             id: &[#(#id),*],
             ttl: #ttl,
             counter: #counter,
+            trusts_version: #trusts_version,
             number: #number,
             upgrade: #upgrade,
             layout: __cas::Layout::#layout,

@@ -46,11 +46,12 @@ pub(super) fn large_steps<'s>(steps: impl Iterator<Item = &'s Step>) -> Vec<&'s 
     if total >= LEAST_TOTAL_NANOS { large } else { Vec::new() }
 }
 
-fn nanos(Check { expected, .. }: &Check) -> usize {
+fn nanos(check @ Check { expected, .. }: &Check) -> usize {
     // Without a version the script would have nothing left to check.
-    expected
-        .version()
-        .map_or(0, |_| FIELD_NANOS * expected.fields().len() + BYTE_NANOS * expected.size())
+    if expected.version().is_none() || check.is_of_version_alone() {
+        return 0;
+    }
+    FIELD_NANOS * expected.fields().len() + BYTE_NANOS * expected.size()
 }
 
 /// `link` must be private, and its next pipeline must be the transaction.

@@ -29,7 +29,7 @@ use anyhow::{Context, Result};
 use tokio::runtime::Builder;
 
 use crate::contender::{Entry, Role};
-use crate::library::{Bincode, Hash, Indexed, Json, Library, Wide};
+use crate::library::{Bincode, Hash, Indexed, Json, Library, Trusting, Wide, WideTrusting};
 use crate::measure::Trial;
 use crate::options::Options;
 use crate::peers::{IfEq, Lock, Lua, Plain, Recipe, Watch};
@@ -56,6 +56,10 @@ fn contenders() -> Vec<Entry> {
         Entry::new("transaction", Role::Peer, Transactional::<false>::connect).only_if(once),
         Entry::new("cas", Role::Unranked, Library::<Indexed>::connect).only_if(indexed),
         Entry::new("cas", Role::Unranked, Library::<Wide>::connect).only_if(move |t| !narrow(t)),
+        Entry::new("cas-trusting", Role::Unranked, Library::<Trusting>::connect)
+            .only_if(move |t| named("trusting")(t) && narrow(t)),
+        Entry::new("cas-trusting", Role::Unranked, Library::<WideTrusting>::connect)
+            .only_if(move |t| named("trusting")(t) && !narrow(t)),
         Entry::new("cas-dyn", Role::Unranked, Library::<Hash>::as_trait_object)
             .only_if(named("dyn")),
         Entry::new("cas-json", Role::Unranked, Library::<Json>::connect).only_if(named("forms")),

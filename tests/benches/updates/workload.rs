@@ -22,6 +22,7 @@ const HOT: Workload = Workload {
 };
 const SKEWED: Workload = Workload { name: "skewed-1", keys: Zipf(10_000), ..HOT };
 const SPREAD: Workload = Workload { name: "spread", keys: Uniform(100_000), ..HOT };
+const COLD: Workload = Workload { name: "cold", keys: Uniform(2_000_000), ..HOT };
 pub(crate) const SINGLE: Workload =
     Workload { name: "single", keys: Uniform(1_000), tasks: 1, ..HOT };
 
@@ -38,13 +39,16 @@ pub(crate) const MAIN: &[Workload] = &[
     Workload { name: "few", tasks: 16, ..SKEWED },
     SINGLE,
     SPREAD,
-    Workload { name: "cold", keys: Uniform(2_000_000), ..HOT },
+    COLD,
 ];
 
 /// Run only when asked for.
 pub(crate) const VARIATIONS: &[Workload] = &[
     Workload { name: "unmerged", tasks: 16, stores: 16, ..HOT },
     Workload { name: "forms", also: &["dyn", "forms"], ..SKEWED },
+    Workload { name: "trusting-zipf", also: &["trusting"], ..SKEWED },
+    Workload { name: "trusting-uniform", also: &["trusting"], ..SPREAD },
+    Workload { name: "trusting-unremembered", also: &["trusting"], ..COLD },
     Workload { name: "threads-one-key", multi_thread: true, ..HOT },
     Workload { name: "threads-zipf", multi_thread: true, ..SKEWED },
     Workload { name: "threads-lone", multi_thread: true, ..SINGLE },
@@ -53,9 +57,16 @@ pub(crate) const VARIATIONS: &[Workload] = &[
     Workload { name: "threads-16", multi_thread: true, tasks: 16, ..SKEWED },
     Workload { name: "threads-uniform", multi_thread: true, ..SPREAD },
     Workload { name: "tasks-10000", tasks: 10_000, ..SKEWED },
-    Workload { name: "size-10k", padding: 10 << 10, ..SKEWED },
-    Workload { name: "size-1m", padding: 1 << 20, keys: Uniform(100), tasks: 16, ..HOT },
-    Workload { name: "fields-200", fields: 200, ..SKEWED },
+    Workload { name: "size-10k", padding: 10 << 10, also: &["trusting"], ..SKEWED },
+    Workload {
+        name: "size-1m",
+        padding: 1 << 20,
+        keys: Uniform(100),
+        tasks: 16,
+        also: &["trusting"],
+        ..HOT
+    },
+    Workload { name: "fields-200", fields: 200, also: &["trusting"], ..SKEWED },
     Workload { name: "indexed", indexed: true, ..SKEWED },
     Workload { name: "indexed-threads", indexed: true, multi_thread: true, ..SKEWED },
     Workload { name: "indexed-lone", indexed: true, ..SINGLE },
@@ -156,7 +167,13 @@ pub(crate) enum Route {
 impl Workload {
     /// Time for every contender to meet most keys, where a store could remember them all.
     pub(crate) fn warm_up(&self) -> Duration {
-        Duration::from_secs(if matches!(self.name, "spread" | "threads-uniform") { 2 } else { 0 })
+        Duration::from_secs(
+            if matches!(self.name, "spread" | "threads-uniform" | "trusting-uniform") {
+                2
+            } else {
+                0
+            },
+        )
     }
 }
 

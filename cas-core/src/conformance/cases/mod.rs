@@ -34,6 +34,7 @@ pub mod scan;
 pub mod serializability;
 pub mod stats;
 pub mod transactions;
+pub mod trusting;
 pub mod turns;
 pub mod unique;
 pub mod unreadable;

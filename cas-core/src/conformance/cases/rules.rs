@@ -151,11 +151,8 @@ impl<'a> Model<'a> {
                 Action::Update(Update { record, replace, ttl })
             }
         };
-        let scope = match (self.random.u8(..4), &action) {
-            (0, _) => Scope::WHOLE,
-            (1 | 2, Action::Delete) => Scope::version_alone(),
-            _ => Scope::of(MAPPED),
-        };
+        let scope = if self.random.u8(..4) == 0 { Scope::WHOLE } else { Scope::of(MAPPED) };
+        let scope = scope.trusting(self.random.u8(..4) == 0);
         let (key, turn) =
             (self.keys[place].clone(), Some(self.turn_id()).filter(|_| self.random.bool()));
         Step {

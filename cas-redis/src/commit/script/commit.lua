@@ -10,16 +10,23 @@ local function run_commits(items, layouts)
     local note, is_done
     -- Most commits are this: one key, just as it was expected, and a few fields to set.
     if not options and to - at < most_items and not (turns and turns.texts[key]) then
-      local stored, layout = try('HGETALL', key), layouts[items[at + LAYOUT]]
-      local differing = stored.err or difference(stored, layout, items, at + VALUES)
-      if not differing then
-        local from = at + VALUES + layout.size + 1
+      local layout, from = layouts[items[at + LAYOUT]]
+      if layout then
+        local stored = try('HGETALL', key)
+        local differing = stored.err or difference(stored, layout, items, at + VALUES)
+        if not differing then
+          from = at + VALUES + layout.size + 1
+        elseif not stored.err then
+          found[first] = stored
+          if differing == '_version' then is_done, note = true, { index, CONFLICT, first, first } end
+        end
+      elseif try('HMGET', key, '_version')[1] == items[at + VALUES + 1] then
+        from = at + VALUES + 2
+      end
+      if from then
         local added = from > to and 0 or try('HSET', key, unpack(items, from, to))
         is_done = added == 0 or type(added) == 'number'
         any_written = any_written or is_done and from <= to
-      elseif not stored.err then
-        found[first] = stored
-        if differing == '_version' then is_done, note = true, { index, CONFLICT, first, first } end
       end
     end
     if not is_done then

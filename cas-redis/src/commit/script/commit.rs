@@ -21,6 +21,9 @@ const CONFLICT: i64 = 3;
 const DRIFTED: i64 = 4;
 const HELD: i64 = 5;
 
+/// The place of the layout that the script has for itself.
+const VERSION_ALONE: usize = 0;
+
 /// A step looks this far back for a layout that it can share.
 const LAYOUTS_SEARCHED: usize = 8;
 
@@ -69,8 +72,8 @@ impl Request for Commit {
                 }
                 for step in &commit.steps {
                     let is_compared = known.compared.binary_search(&&step.key).is_ok();
-                    let compares_fields = !is_compared && !step.needs_only_the_version();
-                    let layout = compares_fields.then(|| layouts.place_of(&step.check));
+                    let is_quick = is_compared || step.check.is_of_version_alone();
+                    let layout = (!is_quick).then(|| layouts.place_of(&step.check));
                     pack_step(runs, step, &known.sites, layout, mem::take(&mut more));
                 }
             }
@@ -128,7 +131,7 @@ impl<'a> Layouts<'a> {
     /// Counted from 1.
     fn place_of(&mut self, check: &'a Check) -> usize {
         let is_alike = |other: &&Check| {
-            other.scope.is(&check.scope) && other.expected.has_same_names(&check.expected)
+            other.scope.shares_names(&check.scope) && other.expected.has_same_names(&check.expected)
         };
         let age = self.0.iter().rev().take(LAYOUTS_SEARCHED).position(is_alike);
         if age.is_none() {
@@ -175,18 +178,12 @@ fn pack_step(
     };
     let set = || changes.iter().filter_map(|&(name, value)| Some((name, value?)));
     let expected = &step.check.expected;
-    let value_count = layout.map_or(0, |_| field_count(expected));
+    let value_count = layout.map_or(1, |_| field_count(expected));
     let packer = runs.begin(2 + value_count + 2 * (usize::from(version.is_some()) + set().count()));
-    match layout {
-        Some(place) => packer.integer(place as u64),
-        None => packer.boolean(false),
-    };
+    packer.integer(layout.unwrap_or(VERSION_ALONE) as u64);
     packer.options(|options| {
         if more > 0 {
             options.add("more").integer(more as u64);
-        }
-        if let (None, Some(version)) = (layout, expected.version()) {
-            options.add("version").text(version.to_bytes());
         }
         if let Some(turn) = step.turn {
             options.add("turn").integer(turn.get());
@@ -198,8 +195,8 @@ fn pack_step(
         }
         pack_action(options, &step.action, &changes);
     });
+    expected.version().iter().for_each(|version| _ = packer.text(version.to_bytes()));
     if layout.is_some() {
-        expected.version().iter().for_each(|version| _ = packer.text(version.to_bytes()));
         expected.fields().for_each(|(_, value)| _ = packer.text(value));
     }
     if let Some(version) = version {

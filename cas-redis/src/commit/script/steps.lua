@@ -3,7 +3,7 @@
 -- Requests  two lists. The first has the items of every step, since a table for each would cost the
 --           server a fifth more. A step that begins at `at` has:
 local LAST = 0 -- the place of its last item
-local LAYOUT = 1 -- the place of its layout in the second list, or false if it compares no record
+local LAYOUT = 1 -- the place of its layout in the second list, VERSION_ALONE, or false for no check
 local OPTIONS = 2 -- its options, or false
 local VALUES = 2 -- after this, the values that its layout expects, and then field, value, ... to set
 --
@@ -12,7 +12,6 @@ local VALUES = 2 -- after this, the values that its layout expects, and then fie
 --           scope      MessagePack: the fields that must be as expected, or false for all
 --
 -- Options   more       how many of the following steps belong to the same commit
---           version    the version that must be stored, for a step that has no layout
 --           remove     fields to remove
 --           replace    remove every field that the step does not set
 --           retype     remove the key first, since it is no hash
@@ -24,6 +23,9 @@ local VALUES = 2 -- after this, the values that its layout expects, and then fie
 --           reindex    see indexes.lua
 --           turn       the turn that the step is under
 --           ends_turn  release that turn
+
+-- For a step whose one value is the version that must be stored. No other field is compared.
+local VERSION_ALONE = 0
 
 -- After these two come the places of the commit's first and last keys, whose records are in the reply.
 local CONFLICT = 3
@@ -61,8 +63,8 @@ local function commit_runner(items, layouts, turns, statuses)
   local last_ttl, ttl_text
 
   local function first_to_set(at)
-    local layout = layouts[items[at + LAYOUT]]
-    return at + VALUES + (layout and layout.size or 0) + 1
+    local place = items[at + LAYOUT]
+    return at + VALUES + 1 + (place == VERSION_ALONE and 1 or place and layouts[place].size or 0)
   end
 
   local function is_held(place, at, options)
@@ -93,7 +95,8 @@ local function commit_runner(items, layouts, turns, statuses)
       effects = effects or effect_runner()
       effects.check(place, options)
     end
-    if options.version and try('HMGET', key, '_version')[1] ~= options.version then
+    if items[at + LAYOUT] == VERSION_ALONE then
+      if try('HMGET', key, '_version')[1] == items[values + 1] then return end
       found[place] = read(key)
       return CONFLICT
     end
@@ -111,7 +114,7 @@ local function commit_runner(items, layouts, turns, statuses)
       local expected_at = layout.places[name]
       if fields[name] ~= (expected_at and items[values + expected_at]) then return CONFLICT end
     end
-    if not options.delete then return DRIFTED end
+    return DRIFTED
   end
 
   local function call_in_chunks(command, key, list, first, last)

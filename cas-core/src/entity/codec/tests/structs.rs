@@ -114,3 +114,34 @@ fn a_field_handle_knows_its_name_and_place() {
     assert_eq!(*count.accessor()(&mut Stock { id: 1, count: 2, reserved: 3 }), 2);
     assert!(!Stock::FIELDS.reserved.is_plain() && !Doc::<u8>::FIELDS.v.is_plain());
 }
+
+/// Enough fields to be read in one pass, in an order that is not the record's.
+#[derive(Versioned, Clone, Debug, Default, PartialEq)]
+#[rustfmt::skip]
+struct Wide {
+    zebra: u8, id: u8, b: u8, a: u8, optional: Option<u8>, #[versioned(skip)] skipped: u8,
+    #[versioned(alias = "old")] renamed: u8, #[versioned(rename = "0")] first: u8,
+    #[versioned(default)] added: u8,
+    f9: u8, f10: u8, f11: u8, f12: u8, f13: u8, f14: u8, f15: u8, f16: u8, f17: u8,
+}
+
+#[test]
+fn the_derive_sorts_names_as_a_record_does() {
+    let slot = Slot::create(&Wide { optional: Some(0), ..Wide::default() }).unwrap();
+    let by_name = Wide::SCHEMA.by_name.iter().map(|&at| Wide::SCHEMA.fields[at].name.as_bytes());
+    assert!(by_name.eq(slot.record.fields().map(|(name, _)| name)));
+}
+
+#[test]
+fn a_wide_entity_reads_among_gaps_aliases_and_unknown_fields() {
+    let wide = Wide { zebra: 1, b: 2, a: 3, first: 4, f9: 9, f10: 10, f17: 17, ..Wide::default() };
+    let mut slot = round_trip(&wide);
+    for (name, value) in [("aa", "90"), ("f100", "91"), ("", "92"), ("old", "5")] {
+        slot.overwrite(name, value.as_bytes());
+    }
+    let mut gaps = Patch::default();
+    ["added", "renamed"].into_iter().for_each(|name| gaps.remove(name));
+    slot.record.apply(&gaps);
+    assert_eq!(slot.read::<Wide>().unwrap(), Wide { renamed: 5, ..wide });
+    assert_eq!(slot.modify(|it: &mut Wide| it.f11 = 11).unwrap(), ["added=0", "f11=11"]);
+}
