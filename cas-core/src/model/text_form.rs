@@ -10,7 +10,9 @@ macro_rules! serde_as_text {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 let parsed = <String as serde::Deserialize>::deserialize(deserializer)?.parse();
-                parsed.map_err(|error: $crate::Error| serde::de::Error::custom(error.message()))
+                parsed.map_err(|error: $crate::model::Error| {
+                    serde::de::Error::custom(error.message())
+                })
             }
         }
     };
