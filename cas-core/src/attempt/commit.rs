@@ -39,7 +39,7 @@ pub(super) struct Offer {
 type Blocked = Box<(Proposal, Signal)>;
 
 impl Call<'_> {
-    /// Offers what the run that `ended` has read and written. This empties `proposal`.
+    /// Offers what a run has read and written. `ended` is when it did. This empties `proposal`.
     pub(super) fn propose(
         &mut self,
         proposal: &mut Proposal,

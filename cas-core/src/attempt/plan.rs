@@ -130,6 +130,7 @@ impl<'a> Planner<'a> {
     /// late copy of the commit cannot remove a newer entity.
     pub fn delete<T: Versioned>(&mut self) -> Result<Plan<T>> {
         let change = Change::delete().when(Condition::Present);
+        // Its index entries follow from its fields, and so may the fact that it is no such entity.
         if !T::SCHEMA.indexes.is_empty()
             || codec::may_hold_another::<T>(self.context.prefix_of(self.key), self.key)
         {
@@ -213,7 +214,9 @@ impl<'a> Planner<'a> {
         if let (Condition::At(expected), Some(found)) = (condition, version)
             && expected.number() == found.number()
         {
-            self.scope = Some(Scope::WHOLE.trusting(self.topic.mapped_fields.trusts_version()));
+            // Another state with the same number shows that `_version` cannot be trusted here.
+            let trusts_version = expected == found && self.topic.mapped_fields.trusts_version();
+            self.scope = Some(Scope::WHOLE.trusting(trusts_version));
             self.topic.note_versioned_write();
         }
         let (kind, message) = match (condition, version) {

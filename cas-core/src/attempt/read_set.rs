@@ -53,9 +53,8 @@ struct Read {
 }
 
 struct Viewed {
-    /// The record as viewed, with this attempt's own writes.
-    record: Record,
-    confirmed: bool,
+    /// Its record has this attempt's own writes.
+    view: View,
     edit: Edit,
 }
 
@@ -143,12 +142,11 @@ impl ReadSet {
             // The closure sees versions, so a guess must be right in every field.
             let scope = if view.is_guess { Scope::WHOLE } else { fields.clone() };
             let scope = scope.trusting(fields.trusts_version());
-            let (edit, confirmed) = (Edit::of(&view, scope), view.confirmed);
-            read.viewed = Some(Viewed { record: view.record, confirmed, edit });
+            read.viewed = Some(Viewed { edit: Edit::of(&view, scope), view });
         }
         let viewed = read.viewed.as_mut().ok_or_else(used_too_late)?;
         viewed.edit.scope.widen(fields);
-        Ok(Seen { record: viewed.record.clone(), key })
+        Ok(Seen { record: viewed.view.record.clone(), key })
     }
 
     fn pin_and_view(
@@ -216,7 +214,7 @@ impl ReadSet {
         let mut work = self.work()?;
         work.make_room(key, plan.as_ref().map_or(0, |plan| plan.effects.len()))?;
         let viewed = work.reads.get_mut(key).and_then(|read| read.viewed.as_mut());
-        let Some(viewed) = viewed.filter(|viewed| viewed.record.version() == record.version())
+        let Some(viewed) = viewed.filter(|viewed| viewed.view.record.version() == record.version())
         else {
             let message = "two threads changed this entity at once within one transaction";
             return Err(Error::at(key, ErrorKind::InvalidInput, message));
@@ -224,7 +222,7 @@ impl ReadSet {
         viewed.edit.scope.widen(&planner.into_scope());
         let Plan { action, indexing, effects, after } = plan?;
         if let Some(result) = action.result() {
-            viewed.record = result.clone();
+            viewed.view.record = result.clone();
         }
         viewed.edit.then(action, indexing);
         work.effects.extend(effects);

@@ -60,7 +60,7 @@ impl Topic {
         }
     }
 
-    /// The mapped fields and `others`. Steps that share one scope are cheaper to send.
+    /// The mapped fields and `others`, all to be compared. Steps that share one scope are cheaper to send.
     pub fn fields_with(&self, others: &[String]) -> Scope {
         let Some(mapped) = self.mapped_fields.names() else { return Scope::WHOLE };
         let mut latest = self.widened_fields.lock();

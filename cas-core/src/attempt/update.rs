@@ -144,6 +144,7 @@ impl Call<'_> {
         plan: Result<Plan<T>>,
         began: Instant,
     ) -> Result<Attempt<Result<After<T>>>> {
+        let is_confirmed = view.is_confirmed(scope.trusts_version());
         let mut proposal = Proposal::of(Edit::of(view, scope));
         // An error may rest on a state that is never committed, so it is checked like any result.
         let output = plan.map(|Plan { action, indexing, effects, after }| {
@@ -151,7 +152,7 @@ impl Call<'_> {
             proposal.effects = effects;
             after
         });
-        if view.confirmed && !proposal.writes() {
+        if is_confirmed && !proposal.writes() {
             return Ok(Attempt::unproposed(output));
         }
         let ended = Instant::now();
@@ -186,7 +187,8 @@ impl<T: Versioned> Body for AwaitingUpdate<'_, '_, T> {
 
     async fn attempt(&mut self, call: &mut Call<'_>) -> Result<Attempt<Self::Output>> {
         let confirmed = |call: &Call<'_>, keys: &mut Keys, key, _| {
-            keys.view_optimistic(key, call.ticket.id, Need::Confirmed)
+            let trusts_version = call.topic.mapped_fields.trusts_version();
+            keys.view_optimistic(key, call.ticket.id, Need::Confirmed { trusts_version })
         };
         let (view, began, has_lock) = call.view(Guess::Nothing, confirmed).await?;
         call.caller().refuse_twin::<T>(&view.record).await?;

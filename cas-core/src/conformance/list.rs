@@ -346,6 +346,8 @@ macro_rules! __conformance_cases {
             an_edit_that_changes_the_version_is_not_lost
             a_hash_without_a_version_has_its_fields_compared
             a_commit_shared_with_another_type_compares_the_fields
+            another_type_takes_no_trusted_state_for_real
+            a_swap_with_the_stored_version_passes_after_any_edit
         }
         turns {
             a_losing_update_holds_other_stores_back

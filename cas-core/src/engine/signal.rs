@@ -96,7 +96,8 @@ impl Wakeups {
         let is_most = |calls: usize| 4 * calls > 3 * all_calls;
         let is_crowd = |(_, _, calls): &(Signal, Event, usize)| *calls >= CROWD;
         if !self.signals.iter().any(is_crowd) {
-            // Calls on different keys move as one wave too, while client and server take turns.
+            // Calls on different keys would move as one wave too, with client and server waiting for
+            // each other. Dropping `self` wakes the rest.
             if self.calls() >= CROWD && is_most(self.calls()) {
                 self.wake_signals(self.signals.len() / 2);
                 yield_now().await;

@@ -54,7 +54,7 @@ impl Scope {
         self.names().map(<[_]>::as_ptr) == other.names().map(<[_]>::as_ptr)
     }
 
-    /// Takes in the fields of `other`, and its doubts about the version.
+    /// Takes in the fields of `other`. The result trusts the version only if both do.
     #[inline]
     pub(crate) fn widen(&mut self, other: &Self) {
         self.trusts_version &= other.trusts_version;

@@ -114,9 +114,9 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         )
     }
 
-    /// Skips decoding the entity, and comparing its fields.
+    /// Where it can, this neither decodes the entity nor compares its fields.
     async fn delete(&self, id: &T::Id<'_>) -> Result<bool> {
-        let mut call = self.begin("delete", self.key(id)?)?;
+        let mut call = self.begin("apply", self.key(id)?)?;
         existed(call.update(Guess::Recent, self.expiry, |planner| planner.delete::<T>()).await)
     }
 

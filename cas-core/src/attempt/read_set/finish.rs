@@ -37,7 +37,7 @@ impl ReadSet {
             Proposal { effects: mem::take(&mut work.effects), ..Proposal::default() };
         let mut confirmed = true;
         for viewed in work.reads.values_mut().filter_map(|read| read.viewed.take()) {
-            confirmed &= viewed.confirmed;
+            confirmed &= viewed.view.is_confirmed(viewed.edit.scope.trusts_version());
             proposal.edits.push(viewed.edit);
         }
         if !succeeded {

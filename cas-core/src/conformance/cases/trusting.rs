@@ -102,3 +102,48 @@ pub async fn a_commit_shared_with_another_type_compares_the_fields(scene: &Scene
     assert_eq!(scene.state().await?, (101, 4));
     Ok(())
 }
+
+pub async fn another_type_takes_no_trusted_state_for_real(scene: &Scene) -> Result<()> {
+    let (ours, trusting) = (&scene.ours, scene.ours.repository::<Trusting>());
+    scene.seed(0).await?;
+    for (way, balance) in [(0, 100), (1, 200), (2, 300)] {
+        deposit_by(ours, 0).await?;
+        scene.set_fields("account:7", &[("balance", &balance.to_string())]).await;
+        // The reader begins first, and looks only once the other commit has been answered.
+        let renamed = Notify::new();
+        let rename = async {
+            trusting.modify(&ID, |it| it.owner.push('!')).await.inspect(|_| renamed.notify_one())
+        };
+        let read = async {
+            let keep = async |old| Ok::<_, Error>(old);
+            match way {
+                0 => ours.accounts.update_async(&ID, keep).await,
+                1 => ours.accounts.update_locked(&ID, keep).await,
+                _ => {
+                    let get = ours.transaction(async |tx| {
+                        renamed.notified().await;
+                        renamed.notify_one();
+                        tx.get::<Account>(&ID).await
+                    });
+                    Ok(get.await?.expect("it exists"))
+                }
+            }
+        };
+        // A call that is not polled keeps the key in use.
+        let _pin = begin(trusting.modify(&ID, |_| ()));
+        let (renamed, read) = join(rename, read).await;
+        assert_eq!(renamed.and(read)?.value.balance, balance, "{way}");
+    }
+    Ok(())
+}
+
+pub async fn a_swap_with_the_stored_version_passes_after_any_edit(scene: &Scene) -> Result<()> {
+    scene.seed(0).await?;
+    deposit_by(&scene.ours, 0).await?;
+    scene.set_fields("account:7", &[("unmapped", "1")]).await;
+    let current = scene.theirs.repository::<Trusting>().get(&ID).await?.expect("it exists");
+    let value = Trusting { balance: 9, ..current.value };
+    scene.ours.repository().compare_and_swap(&current.version, value).await?;
+    assert_eq!(scene.state().await?, (9, 3));
+    Ok(())
+}

@@ -61,7 +61,8 @@ impl Batch for Commits {
         }
     }
 
-    /// A closure's run, with its decoding and encoding, is at least a quarter of a call.
+    /// This errs on the long side: a whole call takes about three times its closure's run, which
+    /// includes decoding and encoding.
     fn crowd_call_time(&self, keys: &Keys) -> Option<Duration> {
         let callers: usize = self.members.iter().map(Members::proposals).sum();
         let key = self.members.first()?.keys.first()?;

@@ -79,6 +79,7 @@ impl<B: Batch> Task<B> {
         };
         self.reply(outcomes);
         if is_gathering {
+            // Woken before the next batch's task is started, the callers run first and join it.
             drop(wakeups);
             engine.with(|_| ());
         } else {

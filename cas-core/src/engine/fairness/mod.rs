@@ -155,7 +155,7 @@ impl Keys {
     pub fn view_optimistic(&mut self, id: KeyId, call: Tick, need: Need) -> Result<View, Obstacle> {
         let is_shared = self.merger.pins(id) > 1 && !self.queues.is_held_by(id, call);
         // A state that is confirmed and the latest is seldom to be had while others keep writing.
-        let would_starve = need == Need::Confirmed
+        let would_starve = need != Need::Latest
             && !self.queues.is_held_by(id, call)
             && (self.queues.is_wanted(id) || self.merger.is_changing(id));
         if would_starve || is_shared && !self.last_run(id).is_quick() {

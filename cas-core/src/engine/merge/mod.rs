@@ -92,6 +92,14 @@ struct Latest {
     stored: Tick,
     /// When the request was sent that showed it to, or 0 if that is only a guess.
     verified: Tick,
+    /// Whether that request compared only the version, so that a field may differ after all.
+    is_trusted: bool,
+}
+
+impl Latest {
+    fn new(record: Record, state: Tick, verified: Tick) -> Self {
+        Self { record, state, stored: state, verified, is_trusted: false }
+    }
 }
 
 /// What to take for the record of a key that is not in use, instead of reading it.
@@ -106,8 +114,11 @@ pub(crate) enum Guess {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Need {
     Latest,
-    /// Only one that is [confirmed](View::confirmed).
-    Confirmed,
+    /// Only one that is [confirmed](View::is_confirmed) for a caller that does or does not trust
+    /// the version.
+    Confirmed {
+        trusts_version: bool,
+    },
 }
 
 /// The latest state of a key, as one attempt saw it.
@@ -116,11 +127,19 @@ pub(crate) struct View {
     pub key: KeyId,
     pub record: Record,
     pub state: Tick,
+    is_verified: bool,
+    is_trusted: bool,
+    /// Whether its fields are from before the call, and no request under way is about to compare them.
+    pub is_guess: bool,
+}
+
+impl View {
     /// Whether the backend held this very record at some moment since the call began. If so, an
     /// attempt that depends on nothing else and writes nothing is complete.
-    pub confirmed: bool,
-    /// Whether it is from before the call, and no request under way is about to show if it still holds.
-    pub is_guess: bool,
+    #[inline]
+    pub fn is_confirmed(&self, trusts_version: bool) -> bool {
+        self.is_verified && (trusts_version || !self.is_trusted)
+    }
 }
 
 impl Merger {
@@ -160,7 +179,7 @@ impl Merger {
                 key: key.clone(),
                 replicas,
                 pins: 0,
-                latest: record.map(|record| Latest { record, state, stored: state, verified: 0 }),
+                latest: record.map(|record| Latest::new(record, state, 0)),
                 doubted: 0,
                 in_flight: None,
                 pending: None,
@@ -189,12 +208,17 @@ impl Merger {
             return Err(self.on_room.get_or_insert_default().clone());
         }
         let key = &self.keys[id.0];
-        if let Some(Latest { record, state, stored, verified }) = &key.latest {
-            let confirmed = state == stored && *verified > call;
-            if *verified >= key.doubted && (confirmed || need == Need::Latest) {
-                let is_guess = *verified == 0 || *verified < call && self.is_quiet(id);
-                let record = record.clone();
-                return Ok(View { key: id, record, state: *state, confirmed, is_guess });
+        if let Some(&Latest { ref record, state, stored, verified, is_trusted }) =
+            key.latest.as_ref()
+            && verified >= key.doubted
+        {
+            let is_verified = state == stored && verified > call;
+            let is_guess = is_trusted || verified == 0 || verified < call && self.is_quiet(id);
+            let view =
+                View { key: id, record: record.clone(), state, is_verified, is_trusted, is_guess };
+            match need {
+                Need::Confirmed { trusts_version } if !view.is_confirmed(trusts_version) => {}
+                Need::Confirmed { .. } | Need::Latest => return Ok(view),
             }
         }
         Err(self.next_answer(id))

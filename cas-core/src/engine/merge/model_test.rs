@@ -180,7 +180,7 @@ impl World {
         let Ok(view) = self.merger.view(id, caller.began, Need::Latest) else { return };
         let since_the_call = &self.states[key][caller.states_before[key] - 1..];
         assert!(
-            !view.confirmed || since_the_call.contains(&view.record),
+            !view.is_confirmed(false) || since_the_call.contains(&view.record),
             "confirmed, but not real"
         );
         caller.views.push((key, view));

@@ -39,14 +39,16 @@ impl Merger {
         let mut drift = Vec::new();
         let result = match outcome {
             Ok(CommitOutcome::Committed) => {
-                members.keys.iter().for_each(|member| self.confirm(member, sent));
+                for (member, step) in members.keys.iter().zip(&commit.steps) {
+                    self.confirm(member, step, sent);
+                }
                 Ok(())
             }
             Ok(CommitOutcome::Drifted(records)) => {
                 for ((member, step), found) in members.keys.iter().zip(&commit.steps).zip(records) {
                     let bits = drift_of(step, found);
                     // What is known of the key is now wrong in part, so it is only a guess.
-                    self.confirm(member, if bits == 0 { sent } else { 0 });
+                    self.confirm(member, step, if bits == 0 { sent } else { 0 });
                     drift.extend((bits != 0).then_some((member.id, bits)));
                 }
                 Ok(())
@@ -104,12 +106,14 @@ impl Merger {
     }
 
     #[inline]
-    fn confirm(&mut self, member: &Member, verified: Tick) {
+    fn confirm(&mut self, member: &Member, step: &Step, verified: Tick) {
         if let Some(latest) = &mut self.keys[member.id.0].latest {
             if latest.verified == 0 {
                 self.recent.count_guess(true);
             }
             (latest.stored, latest.verified) = (member.after, verified);
+            latest.is_trusted =
+                step.check.is_of_version_alone() && !matches!(step.action, Action::Delete);
         }
     }
 
@@ -151,7 +155,7 @@ impl Merger {
         // An answer that shows nothing new must not overtake the closures that are running.
         let same = latest.as_ref().filter(|latest| latest.record == *record);
         let state = same.map_or(tick, |latest| latest.state);
-        *latest = Some(Latest { record: record.clone(), state, stored: state, verified });
+        *latest = Some(Latest::new(record.clone(), state, verified));
     }
 
     pub(super) fn end_request(&mut self, id: KeyId) {

@@ -17,11 +17,12 @@ pub(super) fn trace<V: Serialize>(value: &V, out: &mut Vec<u8>) -> Result<(), Fl
     value.serialize(Tracer { out, depth: MAX_DEPTH, loose: None })
 }
 
-/// Whether `expected` is the trace of `value`. This copies nothing, and stops at the first difference.
+/// Whether `expected` is the trace of `value`. This copies nothing.
 #[inline]
-pub(super) fn has_trace<V: Serialize>(value: &V, mut expected: &[u8]) -> bool {
-    let traced = value.serialize(Tracer { out: &mut expected, depth: MAX_DEPTH, loose: None });
-    traced.is_ok() && expected.is_empty()
+pub(super) fn has_trace<V: Serialize>(value: &V, expected: &[u8]) -> bool {
+    let mut rest = Expected(Some(expected));
+    let traced = value.serialize(Tracer { out: &mut rest, depth: MAX_DEPTH, loose: None });
+    traced.is_ok() && rest.0.is_some_and(<[u8]>::is_empty)
 }
 
 /// The trace of `value` with blurred scalars, and each sequence and map in a fixed order.
@@ -39,7 +40,7 @@ enum Tag {
 
 /// Where a trace goes.
 trait Sink {
-    fn put(&mut self, bytes: &[u8]) -> Result<(), Flaw>;
+    fn put(&mut self, bytes: &[u8]);
 
     /// The trace so far, if it is kept.
     fn kept(&mut self) -> &mut [u8] {
@@ -49,9 +50,8 @@ trait Sink {
 
 impl Sink for Vec<u8> {
     #[inline]
-    fn put(&mut self, bytes: &[u8]) -> Result<(), Flaw> {
+    fn put(&mut self, bytes: &[u8]) {
         self.extend_from_slice(bytes);
-        Ok(())
     }
 
     fn kept(&mut self) -> &mut [u8] {
@@ -59,14 +59,17 @@ impl Sink for Vec<u8> {
     }
 }
 
-/// The rest of a trace that is expected.
-impl Sink for &[u8] {
+/// The rest of a trace, until something else comes. That is no error, which a `Serialize` written by
+/// hand might ignore or unwrap.
+struct Expected<'a>(Option<&'a [u8]>);
+
+impl Sink for Expected<'_> {
     #[inline(always)]
-    fn put(&mut self, bytes: &[u8]) -> Result<(), Flaw> {
-        match self.split_off(..bytes.len()) {
-            Some(expected) if same(expected, bytes) => Ok(()),
-            _ => Err(Flaw::Unfaithful),
-        }
+    fn put(&mut self, bytes: &[u8]) {
+        self.0 = match self.0.and_then(|rest| rest.split_at_checked(bytes.len())) {
+            Some((next, rest)) if same(next, bytes) => Some(rest),
+            _ => None,
+        };
     }
 }
 
@@ -83,13 +86,15 @@ impl<'a, S: Sink> Tracer<'a, S> {
         // In one piece, for one check of the sink's bounds.
         let mut entry = [tag as u8; 1 + size_of::<u128>()];
         entry[1..=N].copy_from_slice(&bytes);
-        self.out.put(&entry[..=N])
+        self.out.put(&entry[..=N]);
+        Ok(())
     }
 
     #[inline]
     fn put_counted(&mut self, tag: Tag, bytes: &[u8]) -> Result<(), Flaw> {
         self.put(tag, bytes.len().to_ne_bytes())?;
-        self.out.put(bytes)
+        self.out.put(bytes);
+        Ok(())
     }
 
     #[inline]

@@ -25,6 +25,7 @@ local function run_commits(items, layouts)
       end
       if from then
         local added = from > to and 0 or try('HSET', key, unpack(items, from, to))
+        -- Most add no field, which is quicker to ask than the type.
         is_done = added == 0 or type(added) == 'number'
         any_written = any_written or is_done and from <= to
       end

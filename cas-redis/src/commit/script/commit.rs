@@ -21,7 +21,7 @@ const CONFLICT: i64 = 3;
 const DRIFTED: i64 = 4;
 const HELD: i64 = 5;
 
-/// The place of the layout that the script has for itself.
+/// Stands for the layout of a step that compares only `_version`.
 const VERSION_ALONE: usize = 0;
 
 /// A step looks this far back for a layout that it can share.

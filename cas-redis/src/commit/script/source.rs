@@ -21,6 +21,9 @@ impl Source {
 ///
 /// Lua has no constants. Each would be a variable that the server allocates for every call, and
 /// together they would take a seventh of a lone commit's time. Lines keep their numbers.
+///
+/// This goes by words, so a script must use a constant's name for nothing else, and have no `--` in a
+/// string.
 fn with_constants_inlined(source: &str) -> String {
     let (mut constants, mut text) = (HashMap::new(), String::new());
     for line in source.lines() {

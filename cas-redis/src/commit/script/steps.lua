@@ -74,11 +74,11 @@ local function commit_runner(items, layouts, turns, statuses)
   end
 
   -- A key that is no hash reads as `Record::other_type`. Any other failure is raised.
-  local function read(key)
-    local stored = try('HGETALL', key)
+  local function read(command, ...)
+    local stored = try(command, ...)
     if not stored.err then return stored end
     if stored.err:find('WRONGTYPE', 1, true) then return { '_version', 'WRONGTYPE' } end
-    return call('HGETALL', key)
+    return call(command, ...)
   end
 
   -- Gives CONFLICT, DRIFTED, or nothing if the record is just as expected.
@@ -96,12 +96,12 @@ local function commit_runner(items, layouts, turns, statuses)
       effects.check(place, options)
     end
     if items[at + LAYOUT] == VERSION_ALONE then
-      if try('HMGET', key, '_version')[1] == items[values + 1] then return end
-      found[place] = read(key)
+      if read('HMGET', key, '_version')[1] == items[values + 1] then return end
+      found[place] = read('HGETALL', key)
       return CONFLICT
     end
     if not layout then return end
-    local stored = found[place] or read(key)
+    local stored = found[place] or read('HGETALL', key)
     found[place] = stored
     local differing = difference(stored, layout, items, values)
     if not differing then return end

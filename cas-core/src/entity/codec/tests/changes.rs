@@ -1,5 +1,7 @@
 //! A write touches only what changed.
 
+use serde::ser::SerializeSeq;
+
 use super::*;
 
 #[test]
@@ -78,4 +80,20 @@ fn a_blind_write_keeps_what_it_can_of_packed_json() {
     };
     assert_eq!(replaced(r#"{"v":"?","x":3}"#), [r#"value={"id":1,"v":2,"x":3}"#]);
     assert_eq!(replaced("{"), [r#"value={"id":1,"v":2}"#]);
+}
+
+#[test]
+fn a_change_is_found_in_a_type_that_ignores_its_serializers_errors() {
+    #[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+    struct Careless(Vec<u8>);
+
+    impl serde::Serialize for Careless {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let mut list = serializer.serialize_seq(Some(self.0.len()))?;
+            self.0.iter().for_each(|item| _ = list.serialize_element(item));
+            list.end()
+        }
+    }
+    let mut slot = round_trip(&One { id: 1, v: Careless(vec![1, 2]) });
+    assert_eq!(slot.modify(|it: &mut One<Careless>| it.v.0[0] = 3).unwrap(), ["v=[3,2]"]);
 }
