@@ -8,7 +8,7 @@ use futures_util::future::try_join;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use crate::api::{MemoryStore, Repository, StoreHandle};
+use crate::api::{MemoryStore, Repository, StoreHandle, Transaction};
 use crate::backend::index::{Found, Lookup};
 use crate::backend::{
     Backend, Commit, CommitOutcome, KeyPrefix, ScanPage, TurnOutcome, TurnRequest,
@@ -17,6 +17,7 @@ use crate::entity::Versioned;
 use crate::model::{Error, Key, Record, Result, Settings, Stats};
 
 const ROUND_TRIP: Duration = Duration::from_millis(1);
+const COLD_KEYS: u32 = 10_000;
 
 #[derive(Versioned, Clone)]
 struct Counter {
@@ -75,6 +76,10 @@ enum Work {
     Locked,
     /// A transaction on a busy key and a new one.
     Sale,
+    /// A transfer that also writes one of very many other keys.
+    Purchase,
+    /// A transfer under a new request key.
+    Request,
 }
 
 impl Work {
@@ -98,6 +103,20 @@ impl Work {
                     tx.put(receipt.clone()).await.map(|()| 1)
                 });
                 sale.await
+            }
+            Self::Purchase | Self::Request => {
+                let (other, buyer) = ((id + 1) % keys, random.u32(keys..keys + COLD_KEYS));
+                let buy = async |tx: Transaction| {
+                    try_join(tx.modify(&id, add), tx.modify(&other, add)).await?;
+                    if let Self::Purchase = self {
+                        tx.modify(&buyer, add).await?;
+                    }
+                    Ok(2)
+                };
+                match self {
+                    Self::Purchase => store.transaction(buy).await,
+                    _ => store.transaction_once(random.u64(..).to_string(), buy).await,
+                }
             }
             Self::Transfer | Self::SlowTransfer => {
                 let other = (id + random.u32(1..keys)) % keys;
@@ -129,7 +148,9 @@ async fn contend_across(
     fastrand::seed(7);
     let memory = MemoryStore::new();
     let counters = memory.repository::<Counter>();
-    counters.create_many((0..keys).map(|id| Counter { id, count: 0 })).await;
+    let has_buyers = works.iter().any(|(work, _)| matches!(work, Work::Purchase));
+    let ids = 0..if has_buyers { keys + COLD_KEYS } else { keys };
+    counters.create_many(ids.map(|id| Counter { id, count: 0 })).await;
     let open =
         |_| StoreHandle::new(Distant(memory.clone(), round_trip), Settings::default()).unwrap();
     let stores: Vec<StoreHandle> = (0..stores).map(open).collect();
@@ -168,6 +189,12 @@ async fn stores_on_one_key_take_turns() {
 async fn transactions_on_few_keys_take_turns() {
     contend(10, 8, &[(Work::Transfer, 256)], 250).await;
     contend(100, 8, &[(Work::Transfer, 256)], 400).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn transactions_share_turns_though_each_has_a_key_of_its_own() {
+    contend(48, 3, &[(Work::Request, 600)], 400).await;
+    contend(48, 3, &[(Work::Purchase, 600)], 400).await;
 }
 
 #[tokio::test(start_paused = true)]

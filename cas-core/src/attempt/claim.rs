@@ -185,12 +185,16 @@ impl<'a> Claim<'a> {
 
     fn grant(&mut self, open_until: Instant, expires: Instant, was_free: bool) {
         self.is_granted = true;
-        self.caller.context.engine.with(|state| {
+        let engine = &self.caller.context.engine;
+        engine.with(|state| {
             for &key in &self.keys {
                 state.keys.begin_turn(key, self.caller.turn_id(), open_until, expires);
                 if was_free {
                     state.keys.note_uncontested(key);
                 }
+            }
+            if let Some(&key) = self.keys.first().filter(|_| self.caller.ticket.is_transaction) {
+                state.keys.refresh_neighbours(key, &*engine.backend);
             }
         });
     }

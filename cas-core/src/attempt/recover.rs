@@ -23,13 +23,18 @@ impl Call<'_> {
                 None
             }
         };
-        let is_named = self.context.engine.with(|state| {
+        let is_ours = self.context.engine.with(|state| {
             let merger = &state.keys.merger;
             self.pinned.iter_mut().for_each(|it| it.is_contended |= !merger.is_at(it.id, it.seen));
             state.keys.note_losing(&self.contended_keys());
             let merger = &state.keys.merger;
-            let is_ours = |key| self.pinned.iter().any(|it| merger.name(it.id).0 == key);
-            named.is_some_and(|error| error.key().is_none_or(is_ours))
+            let is_pinned = |key| self.pinned.iter().any(|it| merger.name(it.id).0 == key);
+            match named {
+                Some(error) => error.key().is_none_or(is_pinned),
+                None => {
+                    self.pinned.iter().any(|it| state.keys.was_lost_beside_turn(it.id, it.seen))
+                }
+            }
         });
         // Only a commit that went alone shows whose acknowledgement that was.
         let cause = named.filter(|error| error.kind() != ErrorKind::AlreadyAcknowledged);
@@ -38,7 +43,7 @@ impl Call<'_> {
         let history = &mut self.progress.history;
         history.note_setback(
             &setback,
-            is_named,
+            is_ours,
             self.progress.standing,
             self.ticket.started.elapsed(),
         );

@@ -13,6 +13,9 @@ use crate::model::{Error, ErrorKind, Key, RetryPolicy};
 pub(super) const PATIENCE: Duration = Duration::from_millis(80);
 /// So does one that has lost this often, however quickly.
 const MANY_SETBACKS: u32 = 32;
+/// After so many losses on keys that its turn did not cover, a call claims all its keys. It then
+/// shares its turn with nobody, so a crowd that did so would go one call to a turn.
+const MANY_BESIDE_TURN: u32 = 2;
 /// An attempt is costly if it runs for longer than this, and for far longer than its commit takes.
 const CHEAP_RUN: Duration = Duration::from_millis(1);
 /// A run of this length is too dear to lose twice, to anybody.
@@ -27,7 +30,8 @@ pub(super) struct History {
     pub setbacks: u32,
     /// Those that another store beat. Only these count against the attempt limit.
     losses: u32,
-    has_lost_under_turn: bool,
+    /// Losses under a turn, on keys of its own that the turn did not cover.
+    losses_beside_turn: u32,
     /// Commits that could not reach the server.
     outages: u32,
     /// The time from its start to its latest setback.
@@ -130,17 +134,12 @@ impl History {
         self.longest_commit_wait = self.longest_commit_wait.max(wait);
     }
 
-    /// `is_named` says whether the setback's error may be about one of the call's keys.
-    pub fn note_setback(
-        &mut self,
-        setback: &Setback,
-        is_named: bool,
-        had: Standing,
-        age: Duration,
-    ) {
+    /// `is_ours` says whether the setback may be down to a key of this call, and not of another in its
+    /// group: one that the error names, or that was lost beside a turn.
+    pub fn note_setback(&mut self, setback: &Setback, is_ours: bool, had: Standing, age: Duration) {
         self.age = age;
-        self.has_lost_under_turn |=
-            had >= Standing::Turn && matches!(setback, Setback::Lost { .. });
+        self.losses_beside_turn +=
+            u32::from(is_ours && had >= Standing::Turn && matches!(setback, Setback::Lost { .. }));
         match setback {
             Setback::Overtaken => self.setbacks += 1,
             Setback::Lost { .. } => {
@@ -148,7 +147,7 @@ impl History {
             }
             Setback::Objected(_) => {}
             Setback::Failed(_) => self.outages += 1,
-            Setback::FailedTogether(_) => self.is_suspect |= is_named || self.had_effects,
+            Setback::FailedTogether(_) => self.is_suspect |= is_ours || self.had_effects,
         }
     }
 
@@ -162,7 +161,7 @@ impl History {
             self.setbacks >= MANY_SETBACKS || self.setbacks >= 2 && self.age >= PATIENCE;
         let is_dear = self.setbacks > 0 && self.least_work > Some(DEAR_RUN);
         match self.losses {
-            _ if is_dear || self.has_lost_under_turn => Standing::WholeTurn,
+            _ if is_dear || self.losses_beside_turn >= MANY_BESIDE_TURN => Standing::WholeTurn,
             1.. if is_last_chance => Standing::WholeTurn,
             1.. if is_starving || self.is_costly() => Standing::Turn,
             _ => Standing::Queue,
@@ -211,6 +210,18 @@ mod tests {
         assert_eq!(standing(5 * MS, 5 * MS, &[lost()]), Standing::Turn);
         assert_eq!(standing(5 * MS, 900 * MS, &vec![overtaken(); 50]), Standing::Queue);
         assert_eq!(standing(300 * MS, 300 * MS, &[overtaken()]), Standing::WholeTurn);
+    }
+
+    #[test]
+    fn only_a_call_that_keeps_losing_its_own_keys_beside_a_turn_claims_them_all() {
+        let standing = |losses, is_ours| {
+            let mut history = History::default();
+            (0..losses)
+                .for_each(|_| history.note_setback(&lost(), is_ours, Standing::Turn, PATIENCE));
+            history.standing(&RetryPolicy::default())
+        };
+        assert!(standing(1, true) < Standing::WholeTurn && standing(9, false) == Standing::Turn);
+        assert_eq!(standing(2, true), Standing::WholeTurn);
     }
 
     #[test]

@@ -51,6 +51,8 @@ struct Traffic {
     last_run: Option<Run>,
     /// Whether this store has lost the key to another, and has not had it for the asking since.
     is_contested: bool,
+    /// When the commit was sent that last lost it while having turns only on other keys, or 0.
+    lost_beside_turn: Tick,
     grant: Option<Grant>,
     on_win: Option<Signal>,
 }

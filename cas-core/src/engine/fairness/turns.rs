@@ -3,6 +3,7 @@
 //! A turn belongs to the key, not to the call that claimed it. The calls behind that one use it for
 //! a while, and the last commit under it releases it, which takes no request of its own.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -17,6 +18,8 @@ use crate::model::{Key, Result};
 
 /// A claim takes on no more keys than this for the sake of other calls.
 const MAX_NEIGHBOURS: usize = 128;
+/// One for its call, and one for a claim of that call.
+const PINS_OF_A_COLD_KEY: u32 = 2;
 /// A release that cannot be delivered in this time is left to expiry.
 const RELEASE_WITHIN: Duration = Duration::from_secs(1);
 
@@ -80,6 +83,11 @@ impl Keys {
         self.traffic[key.0].is_contested
     }
 
+    /// Whether a commit that rested on the state `seen` has lost `key`, while it had turns only on others.
+    pub fn was_lost_beside_turn(&self, key: KeyId, seen: Tick) -> bool {
+        self.traffic[key.0].lost_beside_turn > seen
+    }
+
     /// Notes that nobody else wanted the turn on `key`.
     pub fn note_uncontested(&mut self, key: KeyId) {
         self.traffic[key.0].is_contested = false;
@@ -99,17 +107,34 @@ impl Keys {
 
     /// The keys beside `key` on which this store's transactions are losing. Claimed together, they
     /// let those win in one commit instead of queuing for a turn each. If they are too many, most
-    /// are likely to be cold keys that are written along with a hot one, and those are left out.
+    /// are cold keys that one call writes along with hot ones, and those are left out.
     pub fn losing_neighbours(&mut self, key: KeyId, backend: &dyn Backend) -> Vec<KeyId> {
+        let mut keys = self.losing_without_turn(key, backend);
+        if self.losing.len() > MAX_NEIGHBOURS {
+            keys.retain(|&id| self.is_contested(id) || self.merger.pins(id) > PINS_OF_A_COLD_KEY);
+            keys.sort_by_key(|&id| Reverse(self.merger.pins(id)));
+            keys.truncate(MAX_NEIGHBOURS);
+        }
+        keys
+    }
+
+    /// Has the cold keys that a new turn on `key` left out read again, all in one round trip. Their
+    /// calls have waited since they read them, and one stale record would fail a whole group.
+    pub fn refresh_neighbours(&mut self, key: KeyId, backend: &dyn Backend) {
+        for id in self.losing_without_turn(key, backend) {
+            if self.merger.is_quiet(id) && self.merger.is_present(id) {
+                self.merger.doubt(id);
+            }
+        }
+    }
+
+    fn losing_without_turn(&mut self, key: KeyId, backend: &dyn Backend) -> Vec<KeyId> {
         let Self { merger, traffic, losing, .. } = self;
         losing.retain(|&id| merger.pins(id) > 0);
         let place = |id: KeyId| (backend.slot_of(merger.name(id).0), merger.name(id).1);
-        let is_wanted = |&id: &KeyId| {
-            (losing.len() <= MAX_NEIGHBOURS || traffic[id.0].is_contested)
-                && traffic[id.0].grant.is_none()
-                && place(id) == place(key)
-        };
-        losing.iter().copied().filter(is_wanted).take(MAX_NEIGHBOURS).collect()
+        let ours = place(key);
+        let is_beside = |&id: &KeyId| traffic[id.0].grant.is_none() && place(id) == ours;
+        losing.iter().copied().filter(is_beside).collect()
     }
 
     /// Closes a group so that it can be sent, and puts its steps under the store's turns.
@@ -137,18 +162,23 @@ impl Keys {
         sent: Tick,
     ) {
         let result = self.merger.settle_commit(commit, members, outcome, sent);
+        let has_turn = commit.steps.iter().any(|step| step.turn.is_some());
         for (place, (step, member)) in commit.steps.iter().zip(&members.keys).enumerate() {
             let (key, traffic) = (member.id, &mut self.traffic[member.id.0]);
             match result {
                 Ok(()) => {
                     traffic.is_contested &= step.turn.is_some();
+                    traffic.lost_beside_turn = 0;
                     if !traffic.is_contested {
                         self.losing.remove(&key);
                     }
                     self.merger.wakeups.give(&mut traffic.on_win);
                 }
                 Err(Setback::Lost { .. }) if was_lost(place, step, outcome) => {
-                    traffic.is_contested = true
+                    let is_beside_turn = has_turn && step.turn.is_none();
+                    // One such loss is likely to be chance, and is not worth giving up the turn for.
+                    traffic.is_contested |= !is_beside_turn || traffic.lost_beside_turn > 0;
+                    traffic.lost_beside_turn = if is_beside_turn { sent } else { 0 };
                 }
                 Err(_) => {}
             }

@@ -245,6 +245,11 @@ impl Merger {
         self.keys[id.0].latest.as_ref().is_some_and(|latest| latest.state == state)
     }
 
+    /// Whether `id` is thought to have a record.
+    pub fn is_present(&self, id: KeyId) -> bool {
+        self.keys[id.0].latest.as_ref().is_some_and(|latest| !latest.record.is_absent())
+    }
+
     /// Whether `id` has changes that the backend has not confirmed.
     pub fn is_changing(&self, id: KeyId) -> bool {
         self.keys[id.0].latest.as_ref().is_some_and(|latest| latest.state != latest.stored)
