@@ -74,7 +74,7 @@ impl Catalog {
         {
             let message = format!(
                 "`{}` (prefix `{}`) and `{}` (prefix `{}`) would share keys: give one of them another \
-                 `#[versioned(prefix = \"..\")]`, or both the same one if that is meant",
+                 `#[versioned(prefix = \"..\")]`, or write that prefix on both if it is meant",
                 entry.name, entry.prefix, other.name, other.prefix,
             );
             return Err(Error::new(ErrorKind::Configuration, message));

@@ -239,6 +239,18 @@ impl ReadSet {
         Ok(())
     }
 
+    /// Refuses a message of `stream` whose consumer is in another scope. A worker that forgot its
+    /// tenant would otherwise use up the message, and do its job on another's entities.
+    pub fn refuse_other_scope(&self, consumer: &Context, stream: &Key) -> Result<()> {
+        if consumer.namespace().untagged() == self.context.namespace().untagged() {
+            return Ok(());
+        }
+        let message = "the message is from another scope or namespace than the transaction: run that \
+                       on the consumer's, or make the change with \
+                       `transaction_once(&delivery.id(), ..)` and then call `delivery.ack()`";
+        Err(Error::at(stream, ErrorKind::InvalidInput, message))
+    }
+
     /// Adds the acknowledgement of a message from `origin`, unless the attempt has it already.
     pub fn ack(&self, origin: Origin, ack: Take) -> Result<()> {
         if self.ticket.has_request_key {

@@ -52,7 +52,7 @@ impl Partitioning {
         }
         match self.find_stray(backend).await {
             Ok(Some(key)) => {
-                let message = "this entity is in the namespace, but in none of these partitions: open \
+                let message = "this key is in the namespace, but in none of these partitions: open \
                     the namespace as it was written, or copy it into a new one";
                 return Err(Error::at(&key, ErrorKind::Configuration, message));
             }

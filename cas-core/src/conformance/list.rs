@@ -15,6 +15,7 @@ macro_rules! __conformance_cases {
             a_message_that_was_acknowledged_by_itself_is_not_due
             a_message_is_beside_the_entity_that_published_it
             entities_in_another_partition_are_refused_with_the_remedies
+            a_message_of_another_scope_is_refused
         }
         adoption {
             an_unversioned_hash_has_a_version_that_follows_its_content

@@ -80,6 +80,7 @@ impl<M> Delivery<M> {
         if self.is_acknowledged.load(Ordering::Relaxed) {
             return Err(Error::at(&source.origin, ErrorKind::AlreadyAcknowledged, Take::GONE));
         }
+        transaction.refuse_other_scope(&self.group.context, &source.origin)?;
         let origin =
             Origin { stream: source.origin.clone(), followed_commit: self.group.is_everywhere };
         transaction.ack(origin, source.acknowledgement(self.id))

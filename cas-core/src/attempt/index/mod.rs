@@ -152,20 +152,28 @@ impl Context {
         let (backend, name) = (&self.engine.backend, family.name);
         let status = IndexKeys::status_key(self.namespace().root_of(key), family);
         let is_spread = self.namespace().partitions().is_some_and(|count| count > 1);
-        let is_loose = |index: &&IndexSpec| is_spread && index.is_unique && !index.is_within_tag;
-        let message = if let Some(index) = family.indexes.iter().find(is_loose) {
+        let is_untagged = |index: &&IndexSpec| index.is_unique && !index.is_within_tag;
+        let untagged = || family.indexes.iter().find(is_untagged);
+        let message = if is_spread && let Some(index) = untagged() {
             format!(
                 "`{}` of `{name}` cannot be unique across partitions: put the `prefix` in braces, \
-                 which keeps the type in one, or begin the constraint with a `hash_tag` field",
+                 which keeps the type in one, or include a `hash_tag` field in the constraint",
                 index.name,
             )
-        } else if backend.slot_of(&status) != backend.slot_of(key) {
+        } else if backend.slot_of(&status) == backend.slot_of(key) {
+            return Ok(());
+        } else if let Some(index) = untagged() {
+            format!(
+                "`{}` of `{name}` can be unique only in one Cluster slot: put the `prefix` or the \
+                 namespace in braces, or use `Settings::partitions` and include a `hash_tag` field in \
+                 the constraint",
+                index.name,
+            )
+        } else {
             format!(
                 "the indexes of `{name}` must be in the Cluster slot of its entities: use \
                  `Settings::partitions`, or put the `prefix` or the namespace in braces"
             )
-        } else {
-            return Ok(());
         };
         Err(Error::new(ErrorKind::Configuration, message))
     }

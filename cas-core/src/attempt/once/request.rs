@@ -200,7 +200,8 @@ impl<'a> Request<'a> {
         // Whatever became of it, nothing of the caller's has been written.
         self.update(key, guess, write).await.map_err(|error| match error.may_have_written() {
             true => {
-                let message = format!("the request key was not secured: {}", error.message());
+                let message =
+                    format!("the request key may not have been stored: {}", error.message());
                 Error::at(&self.home, ErrorKind::Unavailable, message)
             }
             false => error,

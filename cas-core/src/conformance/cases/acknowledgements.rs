@@ -131,3 +131,14 @@ pub async fn entities_in_another_partition_are_refused_with_the_remedies(
     assert_fails(store.transaction(async |tx| tx.ack(&delivery)).await, AlreadyAcknowledged);
     Ok(())
 }
+
+pub async fn a_message_of_another_scope_is_refused(scene: &Scene) -> Result<()> {
+    let (root, tenant) = (&*scene.ours, scene.ours.scoped("tenant")?);
+    tenant.transaction(async |tx| tx.publish(&JOBS, &0)).await?;
+    let delivery = tenant.consumer(&JOBS, "a").next().await?;
+    for other in [root, &root.scoped("other")?, &tenant.scoped("team")?] {
+        let acknowledged = other.transaction(async |tx| tx.ack(&delivery)).await;
+        assert_fails_naming(acknowledged, InvalidInput, &["scope", "transaction_once"]);
+    }
+    scene.theirs.scoped("tenant")?.transaction(async |tx| tx.ack(&delivery)).await
+}
