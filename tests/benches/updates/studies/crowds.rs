@@ -24,12 +24,15 @@ struct Tally {
 
 /// The id of the hot entity. The cold ones follow it.
 const HOT: u64 = 0;
+/// For the work that has several hot entities, which are then the first so many.
+const SEVERAL: u64 = 48;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Work {
     NumbersAnInvoice,
     ReadsWhatItNumbered,
     HotThenThreeCold,
+    TwoHotThenCold,
     AwaitsInBetween,
     Computes,
     LargeEntity,
@@ -37,10 +40,11 @@ enum Work {
 
 /// Each work with its name, the calls of 64 tasks together, and the tasks of its large crowd, which
 /// make one call each. No crowd takes longer than a deadline in series.
-const CROWDS: [(Work, &str, u64, u64); 6] = [
+const CROWDS: [(Work, &str, u64, u64); 7] = [
     (Work::NumbersAnInvoice, "Creates the key that it numbered", 3200, 5000),
     (Work::ReadsWhatItNumbered, "Updates the key that it numbered", 3200, 5000),
     (Work::HotThenThreeCold, "Hot key, then three cold ones", 3200, 5000),
+    (Work::TwoHotThenCold, "Two of 48 hot keys, then a cold one", 9600, 5000),
     (Work::AwaitsInBetween, "Awaits for 1 ms in between", 320, 1000),
     (Work::Computes, "Computes for 5 ms", 128, 400),
     (Work::LargeEntity, "Entity of 2 MB", 128, 400),
@@ -118,8 +122,13 @@ impl Crowd {
         }
         let successes: u64 = tasks.join_all().await.into_iter().sum();
         let time = started.elapsed();
-        let stored = tallies.get(&HOT).await?.context("the hot entity is gone")?.value.count;
-        ensure!(stored == successes, "{stored} calls were stored, and {successes} acknowledged");
+        let (hot, each) = if self.work == Work::TwoHotThenCold { (SEVERAL, 2) } else { (1, 1) };
+        let mut stored = 0;
+        for tally in tallies.get_many(HOT..hot).await {
+            stored += tally?.context("a hot entity is gone")?.value.count;
+        }
+        let successes = each * successes;
+        ensure!(stored == successes, "{stored} changes were stored, and {successes} acknowledged");
         Ok(time)
     }
 }
@@ -142,11 +151,17 @@ impl Work {
 
     async fn transact(self, tx: Transaction, call: u64, runs: &AtomicU64) -> Result<(), Error> {
         runs.fetch_add(1, Relaxed);
-        let number = tx.modify(&HOT, Tally::raise).await?;
+        let hot = if self == Self::TwoHotThenCold { call * 7 % SEVERAL } else { HOT };
+        let number = tx.modify(&hot, Tally::raise).await?;
         let cold = match self {
             Self::NumbersAnInvoice => return tx.create(Tally::empty(number)).await,
             Self::ReadsWhatItNumbered => number..=number,
             Self::HotThenThreeCold => 3 * call + 1..=3 * call + 3,
+            Self::TwoHotThenCold => {
+                // The hot keys are in rings of six.
+                tx.modify(&(hot / 6 * 6 + (hot + 1) % 6), Tally::raise).await?;
+                SEVERAL + call..=SEVERAL + call
+            }
             _ => {
                 tokio::time::sleep(Duration::from_millis(1)).await;
                 call + 1..=call + 1
