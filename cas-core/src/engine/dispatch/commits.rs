@@ -61,7 +61,7 @@ impl Batch for Commits {
         }
     }
 
-    /// This errs on the long side: a whole call takes about three times its closure's run, which
+    /// This errs on the long side: a whole call takes two or three times its closure's run, which
     /// includes decoding and encoding.
     fn crowd_call_time(&self, keys: &Keys) -> Option<Duration> {
         let callers: usize = self.members.iter().map(Members::proposals).sum();
