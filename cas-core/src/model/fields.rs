@@ -122,32 +122,6 @@ impl Fields {
         }
     }
 
-    /// The fields in which `later` differs: each name, and its value in `later` if it has one.
-    #[inline]
-    pub fn changes_to<'a>(
-        &'a self,
-        later: &'a Self,
-    ) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone {
-        let (old, new, mut old_at, mut new_at) = (self.table(), later.table(), 0, 0);
-        iter::from_fn(move || {
-            loop {
-                let (before, after) = (old.get(old_at), new.get(new_at));
-                let first = match before.zip(after) {
-                    Some(((old_name, _), (new_name, _))) => order(old_name, new_name),
-                    None if before.is_some() => Ordering::Less,
-                    None => Ordering::Greater,
-                };
-                old_at += usize::from(first.is_le());
-                new_at += usize::from(first.is_ge());
-                match (first, before, after) {
-                    (Ordering::Equal, Some((_, old)), Some((_, new))) if same(old, new) => {}
-                    (Ordering::Less, ..) => return before.map(|(name, _)| (name, None)),
-                    _ => return after.map(|(name, value)| (name, Some(value))),
-                }
-            }
-        })
-    }
-
     #[inline(always)]
     fn table(&self) -> Table<'_> {
         let bytes = self.0.as_deref().unwrap_or_default();

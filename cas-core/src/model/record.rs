@@ -198,7 +198,9 @@ impl Record {
         &'a self,
         later: &'a Self,
     ) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone {
-        self.fields.changes_to(&later.fields)
+        side_by_side(self.fields(), later.fields())
+            .filter(|(_, old, new)| !old.zip(*new).is_some_and(|(old, new)| same(old, new)))
+            .map(|(name, _, new)| (name, new))
     }
 
     /// Whether `other` is this record, but for fields that are outside `scope`.
