@@ -51,7 +51,7 @@ end
 
 -- A reply has room for the records of this many commits whatever their size, and for so many bytes.
 local FEW_COMMITS = 8
-local REPLY_BYTES = 32e6
+local REPLY_BYTES = 33554432 -- 32 MiB
 
 local function add_records(reply, notes)
   local room = #notes > FEW_COMMITS and REPLY_BYTES

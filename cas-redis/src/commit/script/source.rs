@@ -20,7 +20,7 @@ impl Source {
 /// Writes the number for each use of a `local NAME = number`, and leaves comments out.
 ///
 /// Lua has no constants. Each would be a variable that the server allocates for every call, and
-/// together they would take a seventh of a lone commit's time. Lines keep their numbers.
+/// together they would be a seventh of a lone commit's instructions. Lines keep their numbers.
 ///
 /// This goes by words, so a script must use a constant's name for nothing else, and have no `--` in a
 /// string.
