@@ -16,7 +16,9 @@ local function effect_runner()
     local item = options.item
     if options.take == 'delayed' then return call('ZSCORE', key, item) end
     if options.take == 'entry' then return call('XRANGE', key, item, item)[1] end
-    return call('XPENDING', key, options.group, item, item, 1)[1]
+    -- Kvrocks leaves out the id at the end of a range.
+    local first = call('XPENDING', key, options.group, item, '+', 1)[1]
+    return first and first[1] == item
   end
 
   local function remove(key, options, item)

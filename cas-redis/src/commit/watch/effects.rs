@@ -3,6 +3,7 @@
 use cas_core::backend::{Delay, Effect, Item, Message, Take};
 use redis::Pipeline;
 
+use crate::client::entries::first_id;
 use crate::client::resp::Reply;
 use crate::commit::{millis, millis_rounded_up};
 
@@ -16,9 +17,9 @@ pub(super) fn examine(pipeline: &mut Pipeline, effect: &Effect) {
         Effect::Append(_) | Effect::Forward(_) => pipeline.cmd("XLEN").arg(key),
         Effect::Delay(_) => pipeline.cmd("ZCARD").arg(key),
         Effect::Take(take) => match &take.item {
+            // Kvrocks leaves out the id at the end of a range.
             Item::Pending { group, id } => {
-                let id = id.to_string();
-                pipeline.cmd("XPENDING").arg((key, &**group, &id, &id, 1))
+                pipeline.cmd("XPENDING").arg((key, &**group, id.to_string(), "+", 1))
             }
             Item::Entry(id) => pipeline.cmd("XRANGE").arg((key, id.to_string(), id.to_string())),
             Item::Delayed(message) => pipeline.cmd("ZSCORE").arg(key).arg(&message.0[..]),
@@ -26,9 +27,12 @@ pub(super) fn examine(pipeline: &mut Pipeline, effect: &Effect) {
     };
 }
 
-/// Whether the reply to [`examine`] has found the item of a [`Take`].
-pub(super) fn is_there(reply: Reply<'_>) -> bool {
-    reply.text().is_some() || reply.list().is_some_and(|list| list.len() > 0)
+/// Whether the reply to [`examine`] has found the item of `take`.
+pub(super) fn is_there(take: &Take, reply: Reply<'_>) -> bool {
+    match take.item {
+        Item::Pending { id, .. } | Item::Entry(id) => first_id(reply) == Some(id),
+        Item::Delayed(_) => reply.text().is_some(),
+    }
 }
 
 /// `now` is the server's clock in milliseconds, rounded down.

@@ -124,7 +124,7 @@ impl Batch<'_, Commit> {
             }
         }
         let examined = &replies[preamble + commit.steps.len()..];
-        commit.check_takes(|place, _| effects::is_there(examined[place]))?;
+        commit.check_takes(|place, take| effects::is_there(take, examined[place]))?;
         let delays = commit.effects.iter().any(|effect| matches!(effect, Effect::Delay(_)));
         if let Some(rejection) = of_indexes.iter().copied().find_map(Rejection::of) {
             return Err(self.rejected(node, &rejection, commit.key()));
