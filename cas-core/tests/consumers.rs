@@ -1,14 +1,16 @@
 //! Consumers on `MemoryStore`: exact times on a paused clock, injected faults, runtimes and metrics.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use cas_core::{
     Consumer, Delivery, ErrorKind, Fault, MemoryStore, Outbox, Result, Settings, StoreHandle,
 };
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt};
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use tokio::runtime::Builder;
+use tokio::sync::Notify;
 use tokio::time::{Instant, advance, sleep, timeout};
 
 static JOBS: Outbox<u64> = Outbox::new("jobs");
@@ -114,15 +116,156 @@ async fn a_consumer_waits_through_an_outage_and_unknown_outcomes() -> Result<()>
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_dead_letter_is_stored_even_if_its_call_is_cancelled() -> Result<()> {
+async fn what_no_member_can_decode_is_buried_after_five_minutes() -> Result<()> {
     let (store, text) = (MemoryStore::new(), Outbox::<String>::new("jobs"));
-    store.transaction(async |tx| tx.publish(&text, &"no number".into())).await?;
+    store
+        .transaction(async |tx| (0..2000).try_for_each(|_| tx.publish(&text, &"secret".into())))
+        .await?;
+    publish(&store, Duration::ZERO, 5..6).await?;
     let mut consumer = store.consumer(&JOBS, "a");
-    for _ in 0..10 {
-        assert!(consumer.next().now_or_never().is_none());
-        sleep(SECOND / 100).await;
+    // More of them wait than one listing holds, and a failed job behind them still comes again.
+    assert_eq!(consumer.next().await?.message, 5);
+    let (again, waited) = timed(&mut consumer).await?;
+    assert!(waited < 31 * SECOND, "{waited:?}");
+    again.ack().await?;
+
+    assert!(timeout(260 * SECOND, consumer.next()).await.is_err());
+    assert_eq!(consumer.backlog().await?.dead_letters, 0);
+    assert!(timeout(20 * SECOND, consumer.next()).await.is_err());
+    let letters: Vec<_> = consumer.dead_letters().try_collect().await?;
+    assert_eq!((letters.len(), letters[0].body()), (2000, &b"\"secret\""[..]));
+    assert_eq!(letters[0].message.as_ref().unwrap_err().kind(), ErrorKind::Unreadable);
+    assert!(letters[0].reason.contains("u64") && !letters[0].reason.contains("secret"));
+    assert_eq!([letters[0].discard().await?, letters[0].replay().await?], [true, false]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_waits_for_a_busy_member_that_can_decode_it() -> Result<()> {
+    let (store, text) = (MemoryStore::new(), Outbox::<String>::new("jobs"));
+    let say =
+        async |word: &str| store.transaction(async |tx| tx.publish(&text, &word.into())).await;
+    let (mut newer, mut older) = (store.consumer(&text, "a"), store.consumer(&JOBS, "a"));
+    say("first").await?;
+    let long_job = newer.next().await?;
+    say("second").await?;
+    assert!(timeout(1800 * SECOND, older.next()).await.is_err());
+    long_job.ack().await?;
+    assert_eq!(timeout(SECOND, newer.next()).await.expect("it has waited")?.message, "second");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_keeps_its_message_for_an_hour() -> Result<()> {
+    let store = MemoryStore::new();
+    publish(&store, Duration::ZERO, 0..1).await?;
+    let mut first = store.consumer(&JOBS, "a");
+    let _hanging = first.next().await?;
+    first.close().await?;
+    let (again, waited) = timed(&mut store.independent().consumer(&JOBS, "a")).await?;
+    assert!((3600 * SECOND..=3630 * SECOND).contains(&waited), "{waited:?}");
+    assert_eq!(again.deliveries, 2);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn acknowledged_messages_stay_for_five_minutes_from_then() -> Result<()> {
+    for (wait, kept) in [(295 * SECOND, 3), (340 * SECOND, 0)] {
+        let store = MemoryStore::new();
+        publish(&store, Duration::ZERO, 0..3).await?;
+        sleep(3600 * SECOND).await;
+        let mut consumer = store.consumer(&JOBS, "a");
+        for _ in 0..3 {
+            consumer.next().await?.ack().await?;
+        }
+        sleep(wait).await;
+        assert_eq!(store.backlog(&JOBS, "late").await?.messages, kept);
     }
-    assert_eq!(consumer.backlog().await?.dead_letters, 1);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_publisher_removes_what_is_old_once_the_consumers_have_gone() -> Result<()> {
+    let store = MemoryStore::new();
+    publish(&store, Duration::ZERO, 0..1).await?;
+    let mut consumer = store.independent().consumer(&JOBS, "a");
+    consumer.next().await?.ack().await?;
+    consumer.close().await?;
+    for (wait, kept) in [(295 * SECOND, 1), (20 * SECOND, 0)] {
+        sleep(wait).await;
+        assert_eq!(store.backlog(&JOBS, "late").await?.messages, kept);
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn few_large_messages_stay_once_they_are_acknowledged() -> Result<()> {
+    let (store, files) = (MemoryStore::new(), Outbox::<String>::new("files"));
+    let (mut consumer, file) = (store.consumer(&files, "a"), "x".repeat(1_000_000));
+    for _ in 0..20 {
+        store.transaction(async |tx| tx.publish(&files, &file)).await?;
+        consumer.next().await?.ack().await?;
+    }
+    consumer.close().await?;
+    assert_eq!(store.backlog(&files, "late").await?.messages, 8);
+    Ok(())
+}
+
+/// Runs a process until it meets the message `poison`, whose job kills it. Each other job takes a second
+/// if there are several `at_once`. It gives the count of deliveries of each job that was done.
+fn process(store: &MemoryStore, poison: u64, at_once: usize) -> (Vec<(u64, u32)>, bool) {
+    let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let (store, done, killed) = (store.independent(), Mutex::new(Vec::new()), Notify::new());
+    let job = async |delivery: Delivery<u64>| {
+        if delivery.message == poison {
+            killed.notify_one();
+            return std::future::pending().await;
+        }
+        if at_once > 1 {
+            sleep(SECOND).await;
+        }
+        done.lock().unwrap().push((delivery.message, delivery.deliveries));
+        delivery.ack().await
+    };
+    let mut work = Box::pin(async {
+        let deliveries = store.consumer(&JOBS, "a").max_deliveries(5).into_stream();
+        deliveries.try_for_each_concurrent(at_once, &job).await
+    });
+    let was_killed = runtime.block_on(async {
+        tokio::select! {
+            biased;
+            () = killed.notified() => true,
+            () = sleep(3600 * SECOND) => false,
+            ended = &mut work => panic!("{ended:?}"),
+        }
+    });
+    // A process that is killed runs no destructor.
+    drop(runtime);
+    drop(work);
+    (done.into_inner().unwrap(), was_killed)
+}
+
+#[test]
+fn a_message_that_kills_its_process_costs_its_neighbours_one_delivery() -> Result<()> {
+    for at_once in [1, 16] {
+        let (store, mut done, mut kills) = (MemoryStore::new(), BTreeMap::new(), 0);
+        let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+        runtime.block_on(publish(&store, Duration::ZERO, 0..1000))?;
+        loop {
+            let (jobs, was_killed) = process(&store, 600, at_once);
+            done.extend(jobs);
+            if !was_killed {
+                break;
+            }
+            kills += 1;
+        }
+        assert_eq!(
+            (done.len(), done.values().max(), kills),
+            (999, Some(&2), 5),
+            "{at_once} at once"
+        );
+        assert_eq!(runtime.block_on(store.backlog(&JOBS, "a"))?.dead_letters, 1);
+    }
     Ok(())
 }
 
@@ -206,10 +349,12 @@ async fn the_backlog_reaches_the_metrics_while_the_job_is_stuck() -> Result<()> 
     let _installed = metrics::set_default_local_recorder(&recorder);
     let store =
         MemoryStore::with_settings(Settings::default().namespace("shop"))?.scoped("acme")?;
-    let text = Outbox::<String>::new("jobs");
-    store.transaction(async |tx| tx.publish(&text, &"no number".into())).await?;
+    publish(&store, Duration::ZERO, 9..10).await?;
+    let mut consumer = store.consumer(&JOBS, "a").max_deliveries(1);
+    consumer.next().await?;
+    assert!(timeout(40 * SECOND, consumer.next()).await.is_err());
     publish(&store, Duration::ZERO, 0..1).await?;
-    let mut consumer = store.consumer(&JOBS, "a");
+    let mut consumer = consumer.max_deliveries(2);
     consumer.next().await?;
     consumer.next().await?;
     publish(&store, Duration::ZERO, 1..3).await?;
@@ -234,7 +379,7 @@ async fn the_backlog_reaches_the_metrics_while_the_job_is_stuck() -> Result<()> 
         ("cas_backlog_delayed", 5),
         ("cas_backlog_messages", 3),
         ("cas_dead_letters_total", 1),
-        ("cas_deliveries_total", 2),
+        ("cas_deliveries_total", 3),
         ("cas_redeliveries_total", 1),
     ];
     assert_eq!(Vec::from_iter(series.iter().map(|(name, value)| (&**name, *value))), expected);

@@ -110,7 +110,8 @@ impl MemoryStore {
         let mut data = self.data.lock();
         let streams = &mut data.streams;
         keys.iter().for_each(|key| streams.release_due(&scope.context.schedule_of(key), key));
-        let messages = keys.iter().flat_map(|key| streams.bodies(key)).map(|it| outbox.decode(&it));
+        let messages =
+            keys.iter().flat_map(|key| streams.owed_bodies(key)).map(|it| outbox.decode(&it));
         messages.collect::<Result<_>>().inspect(|_| keys.iter().for_each(|key| streams.clear(key)))
     }
 }

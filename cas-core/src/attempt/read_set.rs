@@ -14,6 +14,7 @@ use super::caller::{Caller, Ticket};
 use super::limits::check_item_count;
 use super::place::Place;
 use super::retry::Standing;
+use super::transaction::Inquiry;
 use super::{Call, Context, Origin, Plan, Planner, entity_in};
 use crate::backend::{Effect, Take};
 use crate::engine::{Edit, Guess, KeyId, Keys, Need, Obstacle, View};
@@ -37,6 +38,8 @@ struct Work {
     place: Place,
     reads: HashMap<Key, Read>,
     effects: Vec<Effect>,
+    /// One for each message that the attempt acknowledges.
+    inquiries: Vec<Inquiry>,
     /// A read that failed, so that the closure's result rests on something that cannot be checked.
     unread: Option<Error>,
     has_viewed: bool,
@@ -252,7 +255,7 @@ impl ReadSet {
     }
 
     /// Adds the acknowledgement of a message from `origin`, unless the attempt has it already.
-    pub fn ack(&self, origin: Origin, ack: Take) -> Result<()> {
+    pub fn ack(&self, origin: Origin, ack: Take, inquiry: Inquiry) -> Result<()> {
         if self.ticket.has_request_key {
             let message = "a repeat of `transaction_once` commits nothing, so it would not acknowledge: \
                            call `delivery.ack()` after it, or use `transaction`";
@@ -263,8 +266,13 @@ impl ReadSet {
             work.make_room(&origin.stream, 1)?;
             work.place.admit_origin(&self.context, origin)?;
             work.effects.push(Effect::Take(Box::new(ack)));
+            work.inquiries.push(inquiry);
         }
         Ok(())
+    }
+
+    pub(super) fn take_inquiries(&self) -> Vec<Inquiry> {
+        std::mem::take(&mut self.work.lock().inquiries)
     }
 
     pub fn has_lock(&self) -> bool {

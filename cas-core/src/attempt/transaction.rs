@@ -2,12 +2,22 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
+
 use super::nesting::Holding;
 use super::{Attempt, Body, Call, Context, ReadSet};
-use crate::model::{Error, Result};
+use crate::model::{Error, ErrorKind, Result};
 
 /// The body of a transaction.
-struct Transact<F>(F);
+struct Transact<F> {
+    closure: F,
+    /// Those of the latest attempt.
+    inquiries: Vec<Inquiry>,
+}
+
+/// Finds out what became of a message that a commit could not acknowledge. It gives an error if that
+/// is anything but an earlier acknowledgement.
+pub(crate) type Inquiry = BoxFuture<'static, Option<Error>>;
 
 /// Runs `closure` until what it read is still current at its commit.
 pub(crate) async fn run_transaction<R, E, F>(
@@ -19,7 +29,16 @@ where
     E: From<Error> + Send,
     F: Future<Output = Result<R, E>> + Send,
 {
-    begin_transaction(context)?.run(&mut Transact(closure)).await?.0
+    let mut body = Transact { closure, inquiries: Vec::new() };
+    let ending = begin_transaction(context)?.run(&mut body).await;
+    if ending.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyAcknowledged) {
+        for inquiry in body.inquiries {
+            if let Some(error) = inquiry.await {
+                return Err(error.into());
+            }
+        }
+    }
+    ending?.0
 }
 
 pub(super) fn begin_transaction(context: &Context) -> Result<Call<'_>> {
@@ -69,7 +88,8 @@ where
 
     async fn attempt(&mut self, call: &mut Call<'_>) -> Result<Attempt<Self::Output>> {
         let Running(read_set) = &Running::begin(call);
-        let output = read_set.run(call, &mut self.0).await;
+        let output = read_set.run(call, &mut self.closure).await;
+        self.inquiries = read_set.take_inquiries();
         let offer = read_set.finish(call, output.is_ok())?;
         Ok(Attempt { output, offer })
     }

@@ -137,7 +137,7 @@ impl Delayed {
 
 impl Take {
     /// The message of the error for an item that is gone.
-    pub const GONE: &str = "the message has been acknowledged already, or is a dead letter";
+    pub const GONE: &str = "the message has been acknowledged already";
 }
 
 impl Commit {

@@ -40,7 +40,10 @@ use index::{Found, Lookup};
 pub use partitioning::Partitioning;
 pub use sending::{Sending, outage_pause};
 pub use step::{Action, Check, Step, Update};
-pub use streams::{Feed, Mark, Pending, Streams, Survey};
+pub use streams::{
+    Feed, Mark, Owner, Pending, PendingFilter, READ_BYTES, Reassignment, Streams, Survey, Trim,
+    Trimmed,
+};
 pub use tracking::{TrackedKeys, Tracking};
 pub use turn::{Turn, TurnAction, TurnId, TurnOutcome, TurnRequest};
 

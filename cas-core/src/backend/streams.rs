@@ -11,14 +11,16 @@ use crate::model::{Entry, EntryId, Key, Result};
 /// Streams with consumer groups, as Redis has them.
 ///
 /// A group has been *given* the entries up to some id. Those that it has not acknowledged are
-/// *pending*. Members have no names: any of them may claim or acknowledge any pending entry.
+/// *pending*, each under an [`Owner`]. Any member may take over or acknowledge any pending entry.
 ///
 /// Every method is safe to repeat and to cancel. A failure that may pass, or a group that is missing,
-/// is [`Unavailable`](crate::ErrorKind::Unavailable).
+/// is [`Unavailable`](crate::ErrorKind::Unavailable). No method reads more than [`READ_BYTES`] at
+/// once, unless one item is larger, so a list can be shorter than was asked for though there is more.
 #[async_trait]
 pub trait Streams: Send + Sync {
-    /// Creates the stream, and the group before its oldest entry, unless they exist.
-    async fn create_group(&self, feed: &Feed) -> Result<()>;
+    /// Creates the stream, and the group before its oldest entry, unless they exist. A trim that is
+    /// under way removes nothing. If the group `was_lost`, nor does any for [`Trim::PAUSE_AFTER_LOSS`].
+    async fn create_group(&self, feed: &Feed, was_lost: bool) -> Result<()>;
 
     /// Deletes the group, its dead letters and its replays.
     async fn delete_group(&self, feed: &Feed) -> Result<()>;
@@ -26,30 +28,25 @@ pub trait Streams: Send + Sync {
     /// How things stand, with up to `sample` of the pending entries.
     async fn survey(&self, feed: &Feed, sample: usize) -> Result<Survey>;
 
-    /// Gives the group its next entries, up to `count`.
-    async fn fetch(&self, feed: &Feed, count: usize) -> Result<Vec<Entry>>;
+    /// Gives the group its next entries, up to `count`. If they are too large together, this fails
+    /// with [`Overloaded`](crate::ErrorKind::Overloaded). After any failure they may be pending.
+    async fn fetch(&self, feed: &Feed, owner: Owner, count: usize) -> Result<Vec<Entry>>;
 
-    /// The oldest pending entries that were last delivered at least `idle` ago, up to `count`.
-    async fn overdue(&self, feed: &Feed, idle: Duration, count: usize) -> Result<Vec<Pending>>;
+    /// The first pending entries that pass `filter`.
+    async fn pending(&self, feed: &Feed, filter: PendingFilter) -> Result<Vec<Pending>>;
 
-    /// Delivers again those of `ids` that are overdue, and gives each with its new count of
-    /// deliveries. One that is no longer in the stream stops being pending.
-    async fn claim(
-        &self,
-        feed: &Feed,
-        idle: Duration,
-        ids: &[EntryId],
-    ) -> Result<Vec<(Entry, u32)>>;
+    /// Makes each change whose entry is pending and has been idle for long enough, and gives their ids.
+    async fn reassign(&self, feed: &Feed, changes: &[Reassignment]) -> Result<Vec<EntryId>>;
 
-    /// Makes pending entries overdue, sets their counts of deliveries, and rings the bell.
-    async fn give_back(&self, feed: &Feed, entries: &[(EntryId, u32)]) -> Result<()>;
+    /// Wakes the consumers that wait for the feed's bell.
+    async fn ring(&self, feed: &Feed) -> Result<()>;
 
-    /// Has entries stop being pending.
-    async fn acknowledge(&self, feed: &Feed, ids: &[EntryId]) -> Result<()>;
+    /// Has entries stop being pending, and says how many of them were.
+    async fn acknowledge(&self, feed: &Feed, ids: &[EntryId]) -> Result<usize>;
 
-    /// Removes the entries before the first that some group has not acknowledged, and says how many
-    /// those were. A stream without groups keeps all.
-    async fn trim(&self, stream: &Key) -> Result<u64>;
+    /// Removes entries that every group has acknowledged. It gives nothing if the stream is empty, has
+    /// no group, or must not be trimmed now.
+    async fn trim(&self, trim: &Trim) -> Result<Option<Trimmed>>;
 
     /// The first messages of `schedule` that were due at `clock`, up to `count`.
     async fn due(&self, schedule: &Key, clock: u64, count: usize) -> Result<Vec<Delayed>>;
@@ -57,10 +54,19 @@ pub trait Streams: Send + Sync {
     /// The first entries after `mark`, up to `count`.
     async fn entries(&self, mark: &Mark, count: usize) -> Result<Vec<Entry>>;
 
+    /// The entries of the first of `ids`, or `None` for one that has been deleted.
+    async fn entries_of(&self, stream: &Key, ids: &[EntryId]) -> Result<Vec<Option<Entry>>>;
+
+    /// The newest entry.
+    async fn last_entry(&self, stream: &Key) -> Result<Option<Entry>>;
+
     /// Waits until there is an entry after one of `marks`, which are in one slot, and gives the place
     /// of that mark. It may also end with none. It holds up no other request.
     async fn wait(&self, marks: &[Mark]) -> Result<Option<usize>>;
 }
+
+/// About the most bytes of messages that one request reads.
+pub const READ_BYTES: usize = 8 << 20;
 
 /// One stream as one group reads it. All the keys are in one slot.
 #[derive(Clone, Debug)]
@@ -77,6 +83,8 @@ pub struct Feed {
     pub dead_letters: Key,
     /// The stream of the dead letters that the group is to be given again.
     pub replays: Key,
+    /// The key that notes when a group was last created, for [`Trim::joins`].
+    pub joins: Key,
 }
 
 /// A place in a stream.
@@ -95,6 +103,8 @@ pub struct Survey {
     pub bell: EntryId,
     /// The backend's clock, in any unit, for [`Streams::due`].
     pub clock: u64,
+    /// The backend's clock as the ids of entries have it.
+    pub millis: u64,
     /// The time until the first message of the schedule is due.
     pub next_due: Option<Duration>,
     /// The number of messages in the schedule.
@@ -105,6 +115,8 @@ pub struct Survey {
     pub dead_letters: u64,
     /// The number of entries in the stream of replays.
     pub replays: u64,
+    /// The number of groups that the stream has.
+    pub groups: usize,
     /// The last entry that the group has been given, if the group exists.
     pub given: Option<EntryId>,
     /// The number of entries after that one. It may be too high, unless there is none.
@@ -123,8 +135,81 @@ pub struct Survey {
 pub struct Pending {
     /// The entry.
     pub id: EntryId,
-    /// The time since it was last delivered.
+    /// Under which name it is pending.
+    pub owner: Owner,
+    /// The time since it was last delivered or reassigned.
     pub idle: Duration,
     /// How often it has been delivered.
     pub deliveries: u32,
+}
+
+/// The name under which an entry is pending. It tells the next member what became of the entry.
+///
+/// Members have no names of their own, so one that dies leaves nothing to clean up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owner {
+    /// It has been read for the first time. A member picks one of a few numbers, by which it finds
+    /// the entries of a read whose reply was lost.
+    Reader(u8),
+    /// It was read ahead, and has been given back unused.
+    Returned,
+    /// A member could not decode it, and has left it for the others.
+    Unreadable,
+    /// Its job ended without an acknowledgement. Any name that is not ours also reads as this.
+    Failed,
+    /// It is being delivered again, together with others.
+    Retry,
+    /// A process died during its retry, so it is being delivered alone.
+    Suspect,
+    /// A process died while it ran alone, and it is being delivered alone once more.
+    Culprit,
+}
+
+/// Picks pending entries, in the order of their ids.
+#[derive(Clone, Copy, Debug)]
+pub struct PendingFilter {
+    /// The least id.
+    pub from: EntryId,
+    /// Their owner, if that matters.
+    pub owner: Option<Owner>,
+    /// The least idle time.
+    pub idle: Duration,
+    /// The most entries.
+    pub count: usize,
+}
+
+/// A change to a pending entry.
+#[derive(Clone, Copy, Debug)]
+pub struct Reassignment {
+    /// The entry as it is to be.
+    pub to: Pending,
+    /// The least idle time that it must have. Less shows that another member has taken it meanwhile.
+    pub if_idle: Duration,
+}
+
+/// A request to remove entries before the first that some group has not acknowledged.
+#[derive(Clone, Debug)]
+pub struct Trim {
+    /// The key of the stream.
+    pub stream: Key,
+    /// The key that notes when a group was last created. It is in the same slot.
+    pub joins: Key,
+    /// The entries before this one have been kept for long enough.
+    pub old_before: EntryId,
+    /// About how many other acknowledged entries to keep. A backend that is full keeps none.
+    pub keep: u64,
+}
+
+/// What a [`Trim`] found and did.
+#[derive(Clone, Copy, Debug)]
+pub struct Trimmed {
+    /// Every group has acknowledged the entries before this one.
+    pub owed_from: EntryId,
+    /// How many entries were removed.
+    pub removed: u64,
+}
+
+impl Trim {
+    /// When one group has been lost, so have the others. Their members get this long to come back.
+    pub const PAUSE_AFTER_LOSS: Duration = Duration::from_secs(60);
 }

@@ -96,11 +96,12 @@ macro_rules! __conformance_cases {
             every_partition_is_read
             a_message_comes_again_until_it_is_acknowledged
             a_dead_letter_can_be_replayed_to_its_own_group
-            a_message_that_does_not_decode_stops_no_other
+            what_one_member_cannot_decode_goes_to_one_that_can
             a_call_for_a_message_can_be_cancelled
             what_was_read_ahead_and_not_used_is_given_back
             closing_the_store_stops_consumers_and_loses_nothing
-            a_message_is_kept_until_every_group_has_acknowledged_it
+            a_group_that_joins_a_moment_late_misses_nothing
+            only_what_every_group_has_acknowledged_makes_room
             the_backlog_counts_what_is_not_acknowledged
             any_name_but_the_empty_one_makes_a_group_of_its_own
             a_key_that_is_no_stream_fails_its_consumer
@@ -284,6 +285,12 @@ macro_rules! __conformance_cases {
             a_recreated_entity_defeats_a_stale_commit
             a_store_never_answers_from_what_it_wrote_earlier
             the_attempt_limit_ends_a_losing_call
+        }
+        redelivery {
+            a_message_is_not_given_again_while_its_delivery_lives
+            a_finished_job_is_no_dead_letter
+            a_transaction_is_told_whether_its_message_is_buried_or_done
+            first_deliveries_keep_their_order_among_failed_and_slow_jobs
         }
         requests {
             a_repeat_gets_the_first_result_and_changes_nothing

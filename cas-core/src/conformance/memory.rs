@@ -30,7 +30,7 @@ impl Fixture for MemoryStore {
     }
 
     async fn messages(&self, key: &Key) -> Vec<Vec<u8>> {
-        self.data.lock().streams.bodies(key)
+        self.data.lock().streams.bodies(key, Default::default())
     }
 
     fn settings(&self) -> Settings {

@@ -45,7 +45,8 @@ impl Entry {
         field.map(|(_, value)| &value[..])
     }
 
-    pub(crate) fn size(&self) -> usize {
+    /// The bytes in its names and values.
+    pub fn size(&self) -> usize {
         self.fields.iter().map(|(name, value)| name.len() + value.len()).sum()
     }
 }

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use cas_core::backend::{EntryId, Feed, Pending, Survey, slot};
+use cas_core::backend::{Entry, EntryId, Feed, Mark, Streams, Survey, slot};
 use cas_core::{Error, ErrorKind, Result};
 
+use super::pending;
+use super::send::garbled;
 use crate::backend::RedisBackend;
 use crate::client::clock::{FAR_FUTURE, millis_in};
 use crate::client::entries::{entry_id, first_id};
-use crate::client::errors::garbled;
 use crate::client::resp::{List, Reply};
 use crate::client::topology::Traffic;
 
@@ -18,8 +19,12 @@ pub(super) struct GroupInfo<'a> {
     pub given: EntryId,
     pub pending: u64,
     /// Redis 6.2 does not have it, and later ones do not always know it.
-    lag: Option<u64>,
+    pub lag: Option<u64>,
 }
+
+/// A server that does not know a group's lag has up to so many entries of this size counted.
+const FEW_ENTRIES: usize = 100;
+const SMALL_ENTRY: usize = 4096;
 
 /// How the server says that a stream or its group is missing, or that it keeps its time to itself.
 const LACKS: &[&str] = &["no such key", "NOGROUP", "'time'", "'TIME'", "`TIME`"];
@@ -41,17 +46,32 @@ impl RedisBackend {
             None => self.clock_by_expiry(feed).await?,
         };
         let survey = read_survey(replies.iter(), feed, clock);
-        let (mut survey, lag) = survey.ok_or_else(|| garbled(&feed.stream, ErrorKind::Rejected))?;
+        let (mut survey, lag) = survey.ok_or_else(|| garbled(&feed.stream))?;
         if survey.length > 0 {
-            let (mut next, from) = (redis::pipe(), survey.given.unwrap_or_default().successor());
-            next.cmd("XRANGE").arg((stream, from.to_string(), "+", "COUNT", 1));
-            let fresh = self.ask(&feed.stream, &next, |reply| Some(first_id(reply))).await?;
-            survey.fresh = fresh.map_or(0, |_| lag.unwrap_or(survey.length).max(1));
+            let mark =
+                Mark { stream: feed.stream.clone(), after: survey.given.unwrap_or_default() };
+            let fresh = self.entries(&mark, 1).await?.pop();
+            survey.fresh = match (&fresh, lag) {
+                (None, _) => 0,
+                (Some(_), Some(lag)) => lag.max(1),
+                (Some(first), None) => self.count_few(&mark, first).await?.unwrap_or(survey.length),
+            };
+            let fresh = fresh.map(|entry| entry.id);
             let oldest = survey.sample.first().map(|pending| pending.id).or(fresh);
             let age = Duration::from_millis(oldest.map_or(0, |id| clock.saturating_sub(id.millis)));
             survey.age = survey.age.max(age);
         }
         Ok(survey)
+    }
+
+    /// Counts the entries after `mark`, of which `first` is the first, if they are few and small.
+    /// The length of the stream is a poor guess at that, since acknowledged entries stay a while.
+    async fn count_few(&self, mark: &Mark, first: &Entry) -> Result<Option<u64>> {
+        if first.size() > SMALL_ENTRY {
+            return Ok(None);
+        }
+        let count = self.entries(mark, FEW_ENTRIES).await?.len();
+        Ok((count < FEW_ENTRIES).then_some(count.max(1) as u64))
     }
 
     /// This needs no `MULTI`, which the user may lack. So another client can get in between.
@@ -78,18 +98,21 @@ fn read_survey(mut replies: List<'_>, feed: &Feed, clock: u64) -> Option<(Survey
         first_due.and_then(|score| Some(score.str()?.parse::<f64>().ok()?.ceil() as u64));
     let mut count = || replies.next()?.count();
     let (delayed, dead_letters, replays) = (count()?, count()?, count()?);
-    let group = groups(replies.next()?).find(|group| group.name == feed.group.as_bytes());
+    let all = Vec::from_iter(groups(replies.next()?));
+    let group = all.iter().find(|group| group.name == feed.group.as_bytes());
     let survey = Survey {
         bell,
         clock,
+        millis: clock,
         next_due: first_due.map(|at| Duration::from_millis(at.saturating_sub(clock))),
         age: Duration::from_millis(clock.saturating_sub(first_due.unwrap_or(clock))),
         delayed,
         dead_letters,
         replays,
-        given: group.as_ref().map(|group| group.given),
-        pending: group.as_ref().map_or(0, |group| group.pending),
-        sample: pending_entries(replies.next()?).unwrap_or_default(),
+        groups: all.len(),
+        given: group.map(|group| group.given),
+        pending: group.map_or(0, |group| group.pending),
+        sample: pending::entries(replies.next()?).unwrap_or_default(),
         length: replies.next()?.count()?,
         ..Survey::default()
     };
@@ -111,17 +134,4 @@ pub(super) fn groups(reply: Reply<'_>) -> impl Iterator<Item = GroupInfo<'_>> {
             lag: get("lag").and_then(Reply::count),
         }
     })
-}
-
-/// The reply to the form of `XPENDING` that lists entries.
-pub(super) fn pending_entries(reply: Reply<'_>) -> Option<Vec<Pending>> {
-    let pending = |entry: Reply<'_>| {
-        let mut parts = entry.list()?;
-        Some(Pending {
-            id: entry_id(parts.next()?)?,
-            idle: Duration::from_millis(parts.nth(1)?.count().unwrap_or(0)),
-            deliveries: parts.next()?.count()?.try_into().unwrap_or(u32::MAX),
-        })
-    };
-    reply.list()?.map(pending).collect()
 }

@@ -13,8 +13,6 @@ use super::rig::*;
 
 in_both_modes!(
     waiting_consumers_share_a_connection_and_do_not_poll,
-    the_groups_of_other_programs_keep_their_entries,
-    a_publisher_trims_what_only_other_programs_read,
     what_other_programs_do_to_entries_stops_no_consumer,
     a_lost_reply_neither_loses_a_message_nor_repeats_its_effect,
     a_delayed_message_and_its_consumer_outlive_a_restart,
@@ -25,19 +23,19 @@ in_both_modes!(
     the_keys_are_as_documented,
 );
 
-static JOBS: Outbox<u64> = Outbox::new("jobs");
-const SOON: Duration = Duration::from_millis(1);
-const HOUR: Duration = Duration::from_secs(3600);
+pub(super) static JOBS: Outbox<u64> = Outbox::new("jobs");
+pub(super) const SOON: Duration = Duration::from_millis(1);
+pub(super) const HOUR: Duration = Duration::from_secs(3600);
 
-async fn publish(store: &StoreHandle, delay: Duration, job: u64) {
+pub(super) async fn publish(store: &StoreHandle, delay: Duration, job: u64) {
     store.transaction(async |tx| tx.publish_after(delay, &JOBS, &job)).await.unwrap();
 }
 
-async fn next(consumer: &mut Consumer<u64>) -> Delivery<u64> {
+pub(super) async fn next(consumer: &mut Consumer<u64>) -> Delivery<u64> {
     timeout(PATIENT, consumer.next()).await.expect("a message comes").unwrap()
 }
 
-async fn work(consumer: &mut Consumer<u64>) -> u64 {
+pub(super) async fn work(consumer: &mut Consumer<u64>) -> u64 {
     let delivery = next(consumer).await;
     delivery.ack().await.unwrap();
     delivery.message
@@ -51,12 +49,12 @@ async fn credit_for(store: &StoreHandle, id: u64, delivery: &Delivery<u64>) -> R
     credit.await
 }
 
-async fn blocked(server: &Server, clients: u32) {
+pub(super) async fn blocked(server: &Server, clients: u32) {
     let is_so = || async { server.info("blocked_clients").await == Some(clients) };
     eventually("consumers wait", is_so).await;
 }
 
-async fn length(server: &Server) -> u64 {
+pub(super) async fn length(server: &Server) -> u64 {
     server.query(&["XLEN", "jobs"]).await
 }
 
@@ -83,45 +81,6 @@ async fn waiting_consumers_share_a_connection_and_do_not_poll(mode: Mode) {
     blocked(server, 0).await;
 }
 
-async fn the_groups_of_other_programs_keep_their_entries(mode: Mode) {
-    let Rig { server, store, .. } = &Rig::start(mode).await;
-    for id in ["9-9", "9-10", "10-0"] {
-        server.run(&["XADD", "jobs", id, "value", "1"]).await;
-    }
-    server.run(&["XGROUP", "CREATE", "jobs", "theirs", "0"]).await;
-    server.run(&["XREADGROUP", "GROUP", "theirs", "x", "COUNT", "2", "STREAMS", "jobs", ">"]).await;
-    server.run(&["XACK", "jobs", "theirs", "9-9"]).await;
-    let mut consumer = store.consumer(&JOBS, "ours");
-    for _ in 0..3 {
-        work(&mut consumer).await;
-    }
-    consumer.close().await.unwrap();
-    assert_eq!(length(server).await, 2);
-
-    let mut consumer = store.consumer(&JOBS, "ours");
-    assert!(timeout(BRIEF, consumer.next()).await.is_err());
-    server.run(&["XACK", "jobs", "theirs", "9-10"]).await;
-    eventually("the entry is trimmed", || async { length(server).await == 1 }).await;
-}
-
-async fn a_publisher_trims_what_only_other_programs_read(mode: Mode) {
-    let server = Server::start().await;
-    let commits = if mode == Mode::Script { "Script commits" } else { "`WATCH` commits" };
-    let rule = documented(&["Every store", commits, "Outbox", "Trimming by publishers"]);
-    let store =
-        mode.connect(&add_user(&server, "app", &format!("{rule} ~jobs ~_cas:*")).await).await;
-    server.run(&["XGROUP", "CREATE", "jobs", "theirs", "0", "MKSTREAM"]).await;
-    server.run(&["XADD", "jobs", "1-1", "value", "1"]).await;
-    server.run(&["XADD", "jobs", "1-2", "value", "2"]).await;
-    server
-        .query::<redis::Value>(&["XREADGROUP", "GROUP", "theirs", "a", "STREAMS", "jobs", ">"])
-        .await;
-    server.run(&["XACK", "jobs", "theirs", "1-1"]).await;
-    publish(&store, Duration::ZERO, 3).await;
-    eventually("the acknowledged entry is gone", || async { length(&server).await == 2 }).await;
-    assert_nothing_denied(&server).await;
-}
-
 async fn what_other_programs_do_to_entries_stops_no_consumer(mode: Mode) {
     let Rig { server, store, .. } = &Rig::start(mode).await;
     server.run(&["XADD", "jobs", "1-0", "value", "1"]).await;
@@ -132,7 +91,9 @@ async fn what_other_programs_do_to_entries_stops_no_consumer(mode: Mode) {
 
     let mut consumer = store.consumer(&JOBS, "a").redeliver_after(SOON);
     assert_eq!(work(&mut consumer).await, 3);
-    eventually("nothing is pending", || async { length(server).await == 0 }).await;
+    while consumer.backlog().await.unwrap().messages > 0 {
+        assert!(timeout(BRIEF, consumer.next()).await.is_err());
+    }
     let letters: Vec<_> = consumer.dead_letters().try_collect().await.unwrap();
     assert_eq!(letters.len(), 1);
     fails(letters[0].message.clone(), ErrorKind::Unreadable, &["no field `value`"]);
@@ -148,9 +109,9 @@ async fn a_lost_reply_neither_loses_a_message_nor_repeats_its_effect(mode: Mode)
     let release = lose(|it| it.is_commit() && it.contains("delayed:jobs"));
     let (read, commit) = (lose(|it| it.name() == "XREADGROUP"), lose(commits_account_1));
     publish(rival, SOON, 1).await;
-    let mut consumer = store.consumer(&JOBS, "a").redeliver_after(BRIEF);
+    let mut consumer = store.consumer(&JOBS, "a").redeliver_after(HOUR);
     let delivery = next(&mut consumer).await;
-    assert_eq!((delivery.message, delivery.deliveries), (1, 2));
+    assert_eq!((delivery.message, delivery.deliveries), (1, 1));
     credit_for(store, 1, &delivery).await.unwrap();
     assert_eq!(balance(rival, 1).await, Some(1));
 
@@ -275,13 +236,16 @@ async fn a_full_server_can_be_emptied_by_consuming(mode: Mode) {
 #[tokio::test]
 async fn a_full_server_still_moves_delayed_messages_and_dead_letters() {
     let Rig { server, store, .. } = &Rig::start(Mode::Script).await;
-    let mut consumer = store.consumer(&JOBS, "a");
-    consumer.join().await.unwrap();
-    server.run(&["XADD", "jobs", "*", "value", "bad"]).await;
+    publish(store, Duration::ZERO, 0).await;
+    next(&mut store.consumer(&JOBS, "a")).await;
     publish(store, SOON, 1).await;
     server.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    let mut consumer = store.consumer(&JOBS, "a").redeliver_after(BRIEF).max_deliveries(1);
     assert_eq!(work(&mut consumer).await, 1);
-    eventually("both are trimmed", || async { length(server).await == 0 }).await;
+    while length(server).await > 0 {
+        assert!(timeout(BRIEF, consumer.next()).await.is_err());
+    }
+    assert_eq!(consumer.backlog().await.unwrap().dead_letters, 1);
 }
 
 /// Restoring the schedule stands for a failover to a replica that had not seen the release.
@@ -363,21 +327,21 @@ async fn a_user_who_lacks_one_command_never_gets_half_an_acknowledgement(mode: M
 async fn the_keys_are_as_documented(mode: Mode) {
     let Rig { server, store, .. } = &Rig::start(mode).await;
     let (scope, mails) = (store.scoped("acme").unwrap(), Outbox::<u64>::new("mails:{x}"));
-    server.run(&["XADD", "_scope:acme:mails:{x}", "5-0", "value", "bad"]).await;
-    let both = scope.transaction(async |tx| {
-        tx.publish(&mails, &1)?;
-        tx.publish_after(HOUR, &mails, &77)
-    });
-    both.await.unwrap();
-    next(&mut scope.consumer(&mails, "a:b")).await;
+    server.run(&["XADD", "_scope:acme:mails:{x}", "5-0", "value", "6"]).await;
+    scope.transaction(async |tx| tx.publish_after(HOUR, &mails, &77)).await.unwrap();
+    let mut consumer = scope.consumer(&mails, "a:b").redeliver_after(BRIEF).max_deliveries(1);
+    next(&mut consumer).await;
+    while consumer.backlog().await.unwrap().dead_letters == 0 {
+        assert!(timeout(BRIEF, consumer.next()).await.is_err());
+    }
 
-    let [bell, dead, delayed] = ["bell", "dead:a%3Ab", "delayed"]
+    let [bell, dead, delayed, joins] = ["bell", "dead:a%3Ab", "delayed", "joins"]
         .map(|kind| format!("_scope:acme:_cas:{kind}:mails:{{x}}"));
-    assert_eq!(keys(server, "_scope:acme:_cas:*").await, [&*bell, &dead, &delayed]);
-    assert!(expires(server, &bell).await);
+    assert_eq!(keys(server, "_scope:acme:_cas:*").await, [&*bell, &dead, &delayed, &joins]);
+    assert!(expires(server, &bell).await && expires(server, &joins).await);
     let members: Vec<String> = server.query(&["ZRANGE", &delayed, "0", "-1"]).await;
     assert_eq!(&members[0][16..], "77");
     let letters: Vec<redis::Value> = server.query(&["XRANGE", &dead, "-", "+"]).await;
     let (_, fields): (String, Vec<String>) = redis::from_redis_value_ref(&letters[0]).unwrap();
-    assert_eq!(fields[..7], ["value", "bad", "_cas_id", "5-0", "_deliveries", "1", "_reason"]);
+    assert_eq!(fields[..7], ["value", "6", "_cas_id", "5-0", "_deliveries", "1", "_reason"]);
 }

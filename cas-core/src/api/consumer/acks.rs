@@ -8,12 +8,10 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::dead_letter::Trace;
 use super::group::{Group, Source, passes};
 use crate::backend::outage_pause;
 use crate::model::{EntryId, Error, ErrorKind, Result};
-
-/// The most ids in one request.
-const BATCH: usize = 4096;
 
 /// What became of a batch.
 type Outcome = Arc<SetOnce<Result<()>>>;
@@ -24,6 +22,8 @@ pub(super) struct Acks(Mutex<Queue>);
 #[derive(Default)]
 struct Queue {
     ids: Vec<EntryId>,
+    /// The same messages, as they would be found among the dead letters.
+    traces: Vec<Trace>,
     /// Present if somebody waits for `ids`, or just for those before them.
     outcome: Option<Outcome>,
     /// Where a task is emptying the queue. A caller on another runtime does not rely on that one.
@@ -34,7 +34,12 @@ struct Queue {
 
 impl Group {
     /// Queues an acknowledgement. It waits for the backend unless another message is in hand.
-    pub async fn acknowledge(self: &Arc<Self>, source: usize, id: EntryId) -> Result<()> {
+    pub async fn acknowledge(
+        self: &Arc<Self>,
+        source: usize,
+        id: EntryId,
+        trace: Option<Trace>,
+    ) -> Result<()> {
         let (waits, here) = (self.inbox.is_empty(), Handle::current().id());
         let (outcome, background) = {
             let mut queue = self.sources[source].acks.0.lock();
@@ -42,6 +47,7 @@ impl Group {
             let background = background.transpose()?;
             queue.sender = Some(here);
             queue.ids.push(id);
+            queue.traces.extend(trace);
             (waits.then(|| Arc::clone(queue.outcome.get_or_insert_default())), background)
         };
         if let Some(background) = background {
@@ -82,11 +88,11 @@ impl Group {
     }
 
     async fn send_queued(&self, source: &Source) {
-        let (ids, outcome) = {
+        let (ids, traces, outcome) = {
             let mut queue = source.acks.0.lock();
-            (mem::take(&mut queue.ids), queue.outcome.take())
+            (mem::take(&mut queue.ids), mem::take(&mut queue.traces), queue.outcome.take())
         };
-        match (self.send(source, &ids).await, outcome) {
+        match (self.send(source, &ids, &traces).await, outcome) {
             (result, Some(outcome)) => _ = outcome.set(result),
             (Ok(()), None) => {}
             (Err(error), None) => {
@@ -97,19 +103,25 @@ impl Group {
     }
 
     /// Tries for as long as that can spare a redelivery.
-    async fn send(&self, source: &Source, ids: &[EntryId]) -> Result<()> {
+    async fn send(&self, source: &Source, ids: &[EntryId], traces: &[Trace]) -> Result<()> {
         let patience = self.inbox.limits().redeliver_after.max(self.context.policy.deadline);
         let (deadline, mut failures) = (Instant::now() + patience, 0);
-        for batch in ids.chunks(BATCH) {
-            while let Err(error) = self.streams().acknowledge(&source.feed, batch).await {
-                if !passes(&error) {
-                    return Err(error);
-                }
-                if Instant::now() >= deadline {
-                    return Err(unanswered(source));
-                }
-                sleep(outage_pause(failures, fastrand::f32())).await;
-                failures += 1;
+        loop {
+            match self.send_once(source, ids, traces).await {
+                Err(error) if passes(&error) && Instant::now() < deadline => {}
+                Err(error) if passes(&error) => return Err(unanswered(source)),
+                result => return result,
+            }
+            sleep(outage_pause(failures, fastrand::f32())).await;
+            failures += 1;
+        }
+    }
+
+    async fn send_once(&self, source: &Source, ids: &[EntryId], traces: &[Trace]) -> Result<()> {
+        if !ids.is_empty() && self.streams().acknowledge(&source.feed, ids).await? < ids.len() {
+            // The group may have given up on one of these jobs while it was still running.
+            for letter in self.letters_of(source, traces).await? {
+                self.try_move("discard", vec![source.removal(letter)]).await?;
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
@@ -21,10 +22,28 @@ const REASON: &str = "_reason";
 
 /// Another client may have written an entry with more fields than a script can append.
 const MOST_FIELDS: usize = 500;
-/// Few enough for one reply, even if all are as large as a message can be by default.
-const PAGE: usize = 16;
+const PAGE: usize = 256;
+/// How far the clock of a promoted replica may be behind, in milliseconds.
+const CLOCK_SKEW: u64 = 60_000;
 
-/// A message that was delivered too often or does not decode, as
+/// What finds the dead letter of a message that was delivered.
+#[derive(Clone)]
+pub(super) struct Trace {
+    /// The id of its entry, and the name that it has instead if it was moved there.
+    pub id: EntryId,
+    pub first_id: Option<String>,
+    /// A time before that delivery, by the backend's clock in milliseconds.
+    pub after: u64,
+}
+
+impl Trace {
+    /// What names the message wherever it is moved.
+    pub fn name(&self) -> String {
+        self.first_id.clone().unwrap_or_else(|| self.id.to_string())
+    }
+}
+
+/// A message that was delivered too often or that no member could decode, as
 /// [`Consumer::dead_letters`](crate::Consumer::dead_letters) gives it. It is kept until it is replayed
 /// or discarded.
 ///
@@ -75,20 +94,32 @@ impl<M> DeadLetter<M> {
     }
 
     fn removal(&self) -> Effect {
-        let (Source { feed, guards, .. }, id) = (&self.group.sources[self.source], self.entry.id);
-        let (from, guard) =
-            (feed.dead_letters.clone(), format!("{guards}:dead:{id}").as_str().into());
+        self.group.sources[self.source].removal(self.entry.id)
+    }
+}
+
+impl Source {
+    /// The removal of the dead letter `id`, for a commit.
+    pub(super) fn removal(&self, id: EntryId) -> Effect {
+        let guard = format!("{}:{id}", self.letter_guards).as_str().into();
+        let from = self.feed.dead_letters.clone();
         Effect::Take(Box::new(Take { from, item: Item::Entry(id), guard }))
     }
 }
 
 impl Group {
     /// Makes a dead letter of a pending entry. If that fails, the entry comes again.
-    pub(super) async fn bury(&self, source: &Source, entry: Entry, deliveries: u32, reason: &str) {
+    pub(super) async fn bury(
+        &self,
+        source: &Source,
+        entry: Entry,
+        deliveries: u32,
+        reason: String,
+    ) {
         let (id, first_id) =
             (entry.id, parsed(&entry, FIRST_ID).unwrap_or_else(|| entry.id.to_string()));
         let notes =
-            [(FIRST_ID, &*first_id), (DELIVERIES, &deliveries.to_string()), (REASON, reason)];
+            [(FIRST_ID, &*first_id), (DELIVERIES, &deliveries.to_string()), (REASON, &reason)];
         let mut fields = without(&notes.map(|(name, _)| name), entry.fields);
         if fields.len() > MOST_FIELDS {
             fields.sort_by_key(|(name, _)| name != Message::FIELD.as_bytes());
@@ -108,6 +139,29 @@ impl Group {
             Err(error) => tracing::warn!(key, group, %error, "a dead letter could not be stored"),
         }
     }
+
+    /// The ids of the dead letters that these messages have become. Only the latest letters are read.
+    pub(super) async fn letters_of(
+        &self,
+        source: &Source,
+        traces: &[Trace],
+    ) -> Result<Vec<EntryId>> {
+        let Some(after) = traces.iter().map(|trace| trace.after).min() else {
+            return Ok(Vec::new());
+        };
+        let after = EntryId { millis: after.saturating_sub(CLOCK_SKEW), sequence: 0 };
+        let mut mark = Mark { stream: source.feed.dead_letters.clone(), after };
+        let (names, mut found) = (HashSet::from_iter(traces.iter().map(Trace::name)), Vec::new());
+        loop {
+            let page = self.streams().entries(&mark, PAGE).await?;
+            let Some(last) = page.last() else { return Ok(found) };
+            mark.after = last.id;
+            let is_sought = |it: &&Entry| {
+                parsed(it, FIRST_ID).is_some_and(|name: String| names.contains(&name))
+            };
+            found.extend(page.iter().filter(is_sought).map(|letter| letter.id));
+        }
+    }
 }
 
 /// The dead letters of every partition in turn.
@@ -120,7 +174,7 @@ pub(super) fn all<M: Serialize + DeserializeOwned + Send + 'static>(
     let letters = stream::iter(places).flat_map(move |source| {
         let (group, outbox) = (Arc::clone(&group), outbox.clone());
         entries(Arc::clone(&group), source).map_ok(move |entry| DeadLetter {
-            message: decode(&outbox, &entry),
+            message: decode(&outbox.name().into(), &entry),
             deliveries: parsed(&entry, DELIVERIES).unwrap_or_default(),
             reason: parsed(&entry, REASON).unwrap_or_default(),
             group: Arc::clone(&group),

@@ -1,8 +1,10 @@
 //! What the parts of one consumer share, and the commits by which they move messages.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use foldhash::HashSet;
 use futures_util::future::try_join_all;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
@@ -10,14 +12,16 @@ use tokio::time::sleep;
 
 use super::acks::Acks;
 use super::backlog::Meters;
-use super::delivery::FIRST_ID;
 use super::inbox::Inbox;
-use crate::attempt::{Call, Context};
-use crate::backend::{Delayed, Effect, Feed, Forward, Item, Message, Streams, Survey, Take};
+use super::jobs::Jobs;
+use crate::attempt::{Call, Context, Retention};
+use crate::backend::{Effect, Feed, Item, Mark, Message, Owner, Streams, Survey, Take};
 use crate::entity::codec;
-use crate::model::{EntryId, Error, ErrorKind, Key, Result};
+use crate::model::{Entry, EntryId, Error, ErrorKind, Key, Result};
 
 const JOIN_PAUSE: Duration = Duration::from_millis(100);
+/// Enough that two members seldom pick the same, and few enough to leave in the backend for good.
+const READER_NUMBERS: u8 = 64;
 
 pub(super) struct Group {
     pub context: Context,
@@ -25,7 +29,10 @@ pub(super) struct Group {
     pub sources: Vec<Source>,
     /// Whether the outbox has a stream in each partition.
     pub is_everywhere: bool,
+    /// Under which name this member's first deliveries are pending.
+    pub reader: Owner,
     pub inbox: Inbox,
+    pub jobs: Jobs,
     pub meters: Meters,
 }
 
@@ -36,7 +43,14 @@ pub(super) struct Source {
     pub origin: Key,
     /// What the guards of the group's entries begin with.
     pub guards: Key,
+    /// The same for its dead letters.
+    pub letter_guards: String,
     pub acks: Acks,
+    pub retention: Retention,
+    /// Whether this member has seen its group on the stream. If that is missing later, it was lost.
+    has_joined: AtomicBool,
+    /// The backend's time at the latest survey, in milliseconds.
+    pub surveyed_at: AtomicU64,
 }
 
 impl Group {
@@ -62,13 +76,18 @@ impl Group {
                 bell: context.bell_of(&origin),
                 dead_letters: own("dead"),
                 replays: own("replays"),
+                joins: context.joins_of(&origin),
             };
             let replays = Feed { stream: feed.replays.clone(), ..feed.clone() };
             for (feed, guards) in [(feed, own("ack")), (replays, own("ack-replay"))] {
                 sources.push(Source {
+                    retention: Retention::new(feed.stream.clone(), feed.joins.clone()),
+                    has_joined: false.into(),
+                    surveyed_at: 0.into(),
                     feed,
                     origin: origin.clone(),
                     guards,
+                    letter_guards: format!("{}:dead", own("ack")),
                     acks: Acks::default(),
                 });
             }
@@ -79,7 +98,9 @@ impl Group {
         Ok(Self {
             meters: Meters::new(context.namespace().untagged(), outbox, name, sources.len()),
             is_everywhere: context.namespace().is_everywhere(outbox),
+            reader: Owner::Reader(fastrand::u8(..READER_NUMBERS)),
             inbox: Inbox::default(),
+            jobs: Jobs::default(),
             context,
             sources,
         })
@@ -104,10 +125,47 @@ impl Group {
     }
 
     pub async fn create(&self) -> Result<()> {
-        let create = async |Source { feed, .. }: &Source| {
-            self.ask(&feed.stream, || self.streams().create_group(feed)).await
+        let create = async |source: &Source| {
+            self.ask(&source.feed.stream, || self.survey_as_member(source, 1)).await
         };
         try_join_all(self.outbox_sources().map(create)).await.map(drop)
+    }
+
+    /// Surveys a stream, and creates the group if that is missing.
+    pub async fn survey_as_member(&self, source: &Source, sample: usize) -> Result<Survey> {
+        let had_joined = source.has_joined.load(Ordering::Relaxed);
+        let survey = self.streams().survey(&source.feed, sample).await?;
+        if survey.given.is_none() {
+            if let Some(first) = self.first_entry(source).await?.filter(|it| !is_message(it)) {
+                return Err(not_an_outbox(source, &first));
+            }
+            self.streams().create_group(&source.feed, had_joined).await?;
+        }
+        source.has_joined.store(true, Ordering::Relaxed);
+        source.surveyed_at.store(survey.millis, Ordering::Relaxed);
+        Ok(survey)
+    }
+
+    /// Fails if neither end of the stream is a message. Another program may have begun to write the
+    /// stream after the group was created, whereas a stray entry among messages must stop nothing.
+    pub async fn refuse_other_stream(&self, source: &Source) -> Result<()> {
+        let last = self.streams().last_entry(&source.origin).await?;
+        match self.first_entry(source).await?.zip(last) {
+            Some((first, last))
+                if !source.is_replay() && !is_message(&first) && !is_message(&last) =>
+            {
+                Err(not_an_outbox(source, &first))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn first_entry(&self, source: &Source) -> Result<Option<Entry>> {
+        if source.is_replay() {
+            return Ok(None);
+        }
+        let start = Mark { stream: source.origin.clone(), after: EntryId::default() };
+        Ok(self.streams().entries(&start, 1).await?.pop())
     }
 
     /// Creates the group in a task, through any outage. The store trims none of the outbox until then,
@@ -126,39 +184,39 @@ impl Group {
 
     /// Says how many entries it has removed.
     pub async fn trim(&self, source: &Source) -> Result<u64> {
-        if self.context.is_joining(&self.sources[0].origin) {
-            return Ok(0);
+        match source.is_replay() {
+            // No other group will ever read these.
+            true => source.retention.trim_all(self.streams()).await,
+            false if self.context.is_joining(&self.sources[0].origin) => Ok(0),
+            false => source.retention.trim(self.streams()).await,
         }
-        self.streams().trim(&source.feed.stream).await
     }
 
     pub async fn delete(&self) -> Result<()> {
-        for source @ Source { feed, .. } in self.outbox_sources() {
+        for source @ Source { feed, retention, .. } in self.outbox_sources() {
+            // Nobody trims a stream that has no group, so the last group takes its entries along.
+            if self.survey(source).await?.groups == 1 {
+                self.ask(&feed.stream, || retention.trim_all(self.streams())).await?;
+            }
             self.ask(&feed.stream, || self.streams().delete_group(feed)).await?;
             self.ask(&feed.stream, || self.trim(source)).await?;
         }
         Ok(())
     }
 
-    pub async fn survey(&self, Source { feed, .. }: &Source) -> Result<Survey> {
-        self.ask(&feed.stream, || self.streams().survey(feed, 1)).await
+    /// The entries of a source that this member has read and is not finished with.
+    pub fn in_hand(&self, source: usize) -> HashSet<EntryId> {
+        self.inbox.ids(source).into_iter().chain(self.jobs.ids(source)).collect()
     }
 
-    /// Moves messages from the schedule to the stream. Another consumer may be first, and move all.
-    pub async fn release(&self, feed: &Feed, messages: Vec<Delayed>) -> Result<bool> {
-        let guards = self.context.companion_of(&feed.stream, "release");
-        let mut effects = Vec::with_capacity(2 * messages.len());
-        for message in messages {
-            let (token, body) = message.token_and_body();
-            let guard = format!("{guards}:{}", token.escape_ascii());
-            let fields = [(Message::FIELD, body), (FIRST_ID, token)];
-            let fields = fields.map(|(name, value)| (name.into(), value.into())).into();
-            effects
-                .push(Effect::Forward(Box::new(Forward { stream: feed.stream.clone(), fields })));
-            let (from, item) = (feed.schedule.clone(), Item::Delayed(message));
-            effects.push(Effect::Take(Box::new(Take { from, item, guard: guard.as_str().into() })));
-        }
-        self.try_move("release", effects).await
+    /// Stops reading. Jobs that are under way go on.
+    pub fn close(&self) {
+        self.inbox.close();
+        self.jobs.close();
+    }
+
+    pub async fn survey(&self, Source { feed, .. }: &Source) -> Result<Survey> {
+        self.ask(&feed.stream, || self.streams().survey(feed, 1)).await
     }
 
     /// Commits `effects`, and says whether what they take was still there.
@@ -188,6 +246,20 @@ impl Source {
         let guard = format!("{}:{id}", self.guards);
         Take { from: self.feed.stream.clone(), item, guard: guard.as_str().into() }
     }
+}
+
+pub(super) fn is_message(entry: &Entry) -> bool {
+    entry.get(Message::FIELD).is_some()
+}
+
+fn not_an_outbox(source: &Source, entry: &Entry) -> Error {
+    let message = format!(
+        "the stream seems to be another program's, since its entry {} has no field `{}`: give the \
+         outbox another name, or the store a namespace",
+        entry.id,
+        Message::FIELD
+    );
+    Error::at(&source.origin, ErrorKind::Unreadable, message)
 }
 
 /// Whether trying again may get past `error`.

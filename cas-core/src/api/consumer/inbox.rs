@@ -1,18 +1,22 @@
 //! The messages that have been read for a consumer, and its demand for more.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
+use super::jobs::Job;
 use super::pace::Pace;
+use crate::backend::Owner;
 use crate::model::{Entry, EntryId, Error, ErrorKind, Result};
 
 /// With a window this large, the next read is made while the last is being used.
 const READS_AHEAD_FROM: usize = 16;
 /// No message waits longer for the caller.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
+/// Leaves the other members time for a few surveys.
+const SHORTEST_UNREADABLE: Duration = Duration::from_secs(5);
 
 /// Every wait is for some condition on the state.
 #[derive(Default)]
@@ -26,23 +30,16 @@ pub(super) struct Limits {
 
 /// A message that the backend counts as delivered, and that the caller has not had yet.
 pub(super) struct Held {
-    /// The place of its source in the group.
-    pub source: usize,
+    pub job: Job,
     pub entry: Entry,
-    pub deliveries: u32,
-    pub since: Instant,
 }
-
-/// A message to give back: its source, its id, and its count of deliveries without the last.
-pub(super) type Unused = (usize, EntryId, u32);
 
 #[derive(Default)]
 struct State {
     limits: Limits,
     held: VecDeque<Held>,
-    /// Nothing is read until these have been given back, so that they come first.
-    unused: Vec<Unused>,
-    times_given_back: u64,
+    /// The messages to give back, by source. Each has the owner that it is to have.
+    unused: BTreeMap<usize, Vec<Job>>,
     error: Option<Error>,
     pace: Pace,
     is_waiting: bool,
@@ -59,6 +56,14 @@ pub(super) struct Undo<'a>(&'a Inbox, fn(&mut State));
 impl Limits {
     /// Keeps arithmetic on instants from overflowing.
     pub const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+    /// How long a message that a member cannot decode waits for one that can. It is as long as a
+    /// message that keeps failing has.
+    pub fn unreadable_time(&self) -> Duration {
+        self.redeliver_after
+            .saturating_mul(self.max_deliveries)
+            .clamp(SHORTEST_UNREADABLE, Self::LONGEST)
+    }
 
     /// How long a message may wait for the caller, and so by how much its time may be cut short.
     fn holding_time(&self) -> Duration {
@@ -85,8 +90,11 @@ impl Inbox {
         self.0.borrow().held.is_empty()
     }
 
-    pub fn times_given_back(&self) -> u64 {
-        self.0.borrow().times_given_back
+    /// The entries of `source` that wait for the caller.
+    pub fn ids(&self, source: usize) -> Vec<EntryId> {
+        let state = self.0.borrow();
+        let jobs = state.held.iter().map(|held| held.job);
+        jobs.filter(|job| job.source == source).map(|job| job.id).collect()
     }
 
     /// The next message, if one is in hand.
@@ -138,12 +146,24 @@ impl Inbox {
         count.unwrap_or(1)
     }
 
+    /// Takes the messages of one read.
     pub fn fill(&self, messages: Vec<Held>) {
         let Some(size) = messages.iter().map(|held| held.entry.size()).max() else { return };
         self.0.send_modify(|state| {
             (state.pace.message_size, state.has_asked) = (size, state.is_waiting);
-            state.held.extend(messages);
+            let unused = state.unused.get(&messages[0].job.source).into_iter().flatten();
+            // Those that were let go during the read must not be overtaken.
+            if { unused }.any(|job| job.owner == Owner::Returned) {
+                messages.iter().for_each(|held| state.set_aside(held.job, Owner::Returned));
+            } else {
+                state.held.extend(messages);
+            }
         });
+    }
+
+    /// Has a message that the caller has not had given back, under `owner`.
+    pub fn set_aside(&self, job: Job, owner: Owner) {
+        self.0.send_modify(|state| state.set_aside(job, owner));
     }
 
     /// Notes that a reader is not just waiting for new entries, until the result is dropped.
@@ -161,38 +181,43 @@ impl Inbox {
         self.0.send_modify(|state| state.error = Some(error));
     }
 
-    /// Waits until there are messages that the caller has not come for in time.
-    pub async fn unused(&self) -> Vec<Unused> {
+    /// Sets aside the messages that the caller does not come for in time. It runs until it is dropped.
+    pub async fn let_go_in_time(&self) {
         loop {
             let mut stale_at = None;
-            let has_any = |state: &State| {
+            let holds_any = |state: &State| {
                 stale_at = state.stale_at();
-                stale_at.is_some() || !state.unused.is_empty()
+                stale_at.is_some()
             };
-            self.until(has_any).await;
-            let (now, unused) = (Instant::now(), self.0.borrow().unused.clone());
-            match stale_at {
-                _ if !unused.is_empty() => return unused,
-                Some(at) if at > now => {
-                    let let_go = self.until(|state| !state.unused.is_empty());
-                    let _ = timeout_at(at, let_go).await;
-                }
-                _ => _ = self.0.send_if_modified(|state| state.let_go_if_stale(now)),
-            }
+            self.until(holds_any).await;
+            sleep_until(stale_at.unwrap_or_else(Instant::now)).await;
+            self.0.send_if_modified(|state| state.let_go_if_stale(Instant::now()));
         }
     }
 
-    /// Every message that the caller has not had.
-    pub fn all_unused(&self) -> Vec<Unused> {
-        self.0.send_modify(|state| state.let_go(Instant::now()));
-        self.0.borrow().unused.clone()
+    /// Sets aside every message that the caller has not had.
+    pub fn let_go(&self) {
+        self.0.send_modify(State::let_go);
     }
 
-    /// Notes that the first `count` unused messages have been given back, or cannot be.
-    pub fn gave_back(&self, count: usize) {
+    /// The messages of `source` that are to be given back.
+    pub fn unused(&self, source: usize) -> Vec<Job> {
+        self.0.borrow().unused.get(&source).cloned().unwrap_or_default()
+    }
+
+    /// Waits until there are some.
+    pub async fn has_unused(&self, source: usize) {
+        self.until(|state| state.unused.contains_key(&source)).await;
+    }
+
+    /// Notes that the first `count` of them have been given back, or cannot be.
+    pub fn gave_back(&self, source: usize, count: usize) {
         self.0.send_modify(|state| {
-            state.unused.drain(..count.min(state.unused.len()));
-            state.times_given_back += 1;
+            let Some(unused) = state.unused.get_mut(&source) else { return };
+            unused.drain(..count.min(unused.len()));
+            if unused.is_empty() {
+                state.unused.remove(&source);
+            }
         });
     }
 
@@ -223,7 +248,7 @@ impl State {
             && self.held.len() <= window / 2
             && self.pace.is_brisk(now);
         let is_wanted = self.has_asked && self.held.is_empty() || is_running_low;
-        (is_wanted && self.unused.is_empty() && !self.is_closed).then_some(window)
+        (is_wanted && !self.is_closed).then_some(window)
     }
 
     fn pop(&mut self, now: Instant) -> Option<Held> {
@@ -235,24 +260,27 @@ impl State {
 
     fn stale_at(&self) -> Option<Instant> {
         let time = if self.is_waiting { LONGEST_HOLD } else { self.limits.holding_time() };
-        Some(self.held.front()?.since + time)
+        Some(self.held.front()?.job.since + time)
     }
 
     fn let_go_if_stale(&mut self, now: Instant) -> bool {
         let is_stale = self.stale_at().is_some_and(|at| at <= now);
         if is_stale {
-            self.let_go(now);
+            self.let_go();
         }
         is_stale
     }
 
-    fn let_go(&mut self, now: Instant) {
-        // One that is overdue may be another member's by now.
-        let is_ours = |held: &Held| now < held.since + self.limits.redeliver_after;
-        let held = self.held.drain(..).filter(is_ours);
-        self.unused
-            .extend(held.map(|it| (it.source, it.entry.id, it.deliveries.saturating_sub(1))));
+    fn let_go(&mut self) {
+        while let Some(held) = self.held.pop_front() {
+            self.set_aside(held.job, Owner::Returned);
+        }
         (self.pace, self.has_asked) = (Pace::default(), false);
+    }
+
+    fn set_aside(&mut self, job: Job, owner: Owner) {
+        let job = Job { owner, deliveries: job.deliveries.saturating_sub(1), ..job };
+        self.unused.entry(job.source).or_default().push(job);
     }
 }
 

@@ -1,16 +1,20 @@
 //! Reading an outbox as a member of a group.
 //!
 //! A task runs a [`reader`] for each stream of the [`group`]. They fill the [`inbox`], from which
-//! `next` takes, so cancelling that loses nothing.
+//! `next` takes, so cancelling that loses nothing. What it has handed out is in [`jobs`].
 
 mod acks;
 mod backlog;
 mod dead_letter;
 mod delivery;
+mod give_back;
 mod group;
 mod inbox;
+mod jobs;
+mod overdue;
 mod pace;
 mod reader;
+mod release;
 mod task;
 
 use std::fmt;
@@ -27,23 +31,23 @@ use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 use crate::attempt::Context;
+use crate::backend::Owner;
 use crate::entity::Outbox;
 use crate::model::{ErrorKind, Result};
 pub use backlog::Backlog;
 pub use dead_letter::DeadLetter;
 pub use delivery::Delivery;
+use delivery::{Decodes, decode};
 use group::Group;
 use inbox::Limits;
 use task::Task;
-
-/// How long a message that does not decode may hold up those behind it.
-const BURIAL_PATIENCE: Duration = Duration::from_secs(1);
 
 /// One member of a group that reads an outbox, made by
 /// [`StoreHandle::consumer`](crate::StoreHandle::consumer).
 ///
 /// Each message goes to one member of each group. It comes again, to any member, until it is
-/// acknowledged or becomes a [`DeadLetter`]. Once every group has acknowledged it, it is removed.
+/// acknowledged or becomes a [`DeadLetter`]. Some minutes after every group has acknowledged it,
+/// it is removed.
 ///
 /// ```
 /// # use cas_core::{MemoryStore, Outbox};
@@ -79,8 +83,10 @@ impl<M> Consumer<M> {
         Self { outbox: outbox.clone(), group, joining: None, task: None }
     }
 
-    /// Takes over a message that has gone unacknowledged for this long since its delivery: 30 seconds
-    /// by default, and at least 1 ms. Give every member the same time, above that of the slowest job.
+    /// Takes over a message whose job has failed or whose member has died, once it has not been renewed
+    /// for this long: 30 seconds by default, and at least 1 ms. Give every member the same time.
+    ///
+    /// A message is renewed for as long as its [`Delivery`] lives, up to an hour.
     #[must_use]
     pub fn redeliver_after(self, time: Duration) -> Self {
         let time = time.clamp(Duration::from_millis(1), Limits::LONGEST);
@@ -137,7 +143,7 @@ impl<M> Consumer<M> {
     }
 
     async fn stop(&mut self) -> Result<()> {
-        self.group()?.inbox.close();
+        self.group()?.close();
         match self.task.take() {
             Some(task) => task.finish(self.group()?).await,
             None => Ok(()),
@@ -151,7 +157,7 @@ impl<M> Consumer<M> {
 
 impl<M: Serialize + DeserializeOwned> Consumer<M> {
     /// Waits for the next message. Those of one partition come in the order of their commits, apart
-    /// from any that come again.
+    /// from any that come again. One that does not decode is left for the other members.
     ///
     /// It waits through outages and failovers, and holds up no other call. If it is cancelled, no
     /// message is lost.
@@ -168,20 +174,16 @@ impl<M: Serialize + DeserializeOwned> Consumer<M> {
             let held = match group.inbox.try_take() {
                 Some(held) => held,
                 None => {
-                    Task::ensure_running(&mut self.task, group);
+                    let decodes: Decodes = |key, entry| decode::<M>(key, entry).map(drop);
+                    Task::ensure_running(&mut self.task, group, decodes);
                     group.inbox.take().await?
                 }
             };
-            let reason = match delivery::decode(&self.outbox, &held.entry) {
+            match decode(&group.sources[held.job.source].origin, &held.entry) {
                 Ok(message) => return Ok(Delivery::new(group, held, message)),
-                Err(error) => error.message().to_owned(),
-            };
-            // As a task it goes on if this call is cancelled, or if its shard is slow.
-            let group = Arc::clone(group);
-            let burial = tokio::spawn(async move {
-                group.bury(&group.sources[held.source], held.entry, held.deliveries, &reason).await;
-            });
-            let _ = timeout(BURIAL_PATIENCE, burial).await;
+                // During a deploy, another member may have a newer type.
+                Err(_) => group.inbox.set_aside(held.job, Owner::Unreadable),
+            }
         }
     }
 }
@@ -209,7 +211,7 @@ impl<M: Serialize + DeserializeOwned + Send + 'static> Consumer<M> {
 impl<M> Drop for Consumer<M> {
     fn drop(&mut self) {
         if let Ok(group) = &self.group {
-            group.inbox.close();
+            group.close();
         }
     }
 }

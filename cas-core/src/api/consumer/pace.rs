@@ -1,4 +1,4 @@
-//! How many messages a consumer reads at once.
+//! How many messages a consumer reads at once, and how often it asks.
 //!
 //! Those that it has read are kept from other members, and count as delivered if its process dies.
 //! So it reads only what its caller will get through in a moment: one at a time for a slow job.
@@ -6,6 +6,11 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+
+/// The time between surveys while messages flow.
+pub(super) const SHORTEST_REST: Duration = Duration::from_millis(50);
+/// The pause after a failure that does not pass by itself.
+pub(super) const LONG_PAUSE: Duration = Duration::from_secs(1);
 
 /// How much work a consumer keeps in hand.
 const IN_HAND: Duration = Duration::from_millis(50);

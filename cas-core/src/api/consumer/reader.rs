@@ -3,46 +3,46 @@
 //! A *survey* finds out what is new, overdue or due, and trims. In between, the reader fills the inbox
 //! if the stream has messages, and otherwise waits for one. Waiting reads nothing, so it can be cancelled.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, join, select};
 use tokio::sync::{Mutex, RwLock, SetOnce};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::backlog::Backlog;
+use super::delivery::Decodes;
+use super::give_back::LostRead;
 use super::group::{Group, Source, passes};
 use super::inbox::{Held, Limits};
-use crate::backend::{Mark, Pending, Survey, outage_pause};
+use super::jobs::Job;
+use super::overdue::Overdue;
+use super::pace::{LONG_PAUSE, SHORTEST_REST};
+use super::release::Releaser;
+use crate::backend::{Mark, READ_BYTES, Survey, outage_pause};
 use crate::model::{Entry, EntryId, Error, Result};
 
 /// The pending entries that one survey looks at.
 const SAMPLE: usize = 256;
-/// After so many redeliveries in a row, fresh messages get a turn.
+/// After so many batches of redeliveries in a row, fresh messages get a turn.
 const REDELIVERIES_IN_A_ROW: u32 = 8;
-/// The time between surveys while messages flow. It grows with the time since the last one did.
-const SHORTEST_REST: Duration = Duration::from_millis(50);
+/// The time between surveys grows with the time since a message last flowed, up to this.
 const LONGEST_REST: Duration = Duration::from_secs(30);
 /// The same while the group is behind, which keeps its metrics fresh.
 const LONGEST_REST_BEHIND: Duration = Duration::from_secs(1);
 /// A request that takes longer lets other readers go ahead, so that a slow shard delays no other.
 const SLOW_REQUEST: Duration = Duration::from_millis(50);
-/// The most delayed messages in one commit, and about the most bytes.
-const RELEASE_MESSAGES: usize = 256;
-const RELEASE_BYTES: usize = 1 << 20;
-/// The pause after a failure that does not pass by itself.
-const LONG_PAUSE: Duration = Duration::from_secs(1);
 /// So many failures in a row take a few seconds, and are worth a warning.
 const MANY_FAILURES: u32 = 32;
 
 /// What the readers of one consumer share.
 pub(super) struct Readers<'a> {
     group: &'a Group,
+    decodes: Decodes,
     /// Serves the streams that have messages in turn.
     floor: Mutex<()>,
-    /// Shared by the reads that are under way.
+    /// Shared by the reads that are under way. A suspect has it alone, for as long as it runs.
     pub reading: RwLock<()>,
     /// For each partition, whether it has ever had replays.
     has_replays: Vec<SetOnce<()>>,
@@ -53,25 +53,25 @@ pub(super) struct Reader<'a> {
     place: usize,
     source: &'a Source,
     has_fresh: bool,
-    overdue: VecDeque<Pending>,
+    overdue: Overdue<'a>,
+    lost_read: Option<LostRead>,
     /// Since the last read of fresh messages.
     redeliveries: u32,
     given: EntryId,
     bell: EntryId,
     /// When to survey again, if that needs no news from the backend.
     survey_at: Option<Instant>,
-    times_given_back: u64,
     last_flow: Instant,
-    release_count: usize,
-    has_failed_to_release: bool,
+    releaser: Releaser,
+    has_failed_to_trim: bool,
     /// Since the last read or wait that succeeded.
     failures: u32,
 }
 
 impl<'a> Readers<'a> {
-    pub fn new(group: &'a Group) -> Self {
+    pub fn new(group: &'a Group, decodes: Decodes) -> Self {
         let has_replays = group.outbox_sources().map(|_| SetOnce::new()).collect();
-        Self { group, floor: Mutex::default(), reading: RwLock::default(), has_replays }
+        Self { group, decodes, floor: Mutex::default(), reading: RwLock::default(), has_replays }
     }
 }
 
@@ -82,15 +82,15 @@ impl<'a> Reader<'a> {
             place,
             source: &all.group.sources[place],
             has_fresh: false,
-            overdue: VecDeque::new(),
+            overdue: Overdue::new(all.group, place, all.decodes),
+            lost_read: None,
             redeliveries: 0,
             given: EntryId::default(),
             bell: EntryId::default(),
             survey_at: Some(Instant::now()),
-            times_given_back: 0,
             last_flow: Instant::now(),
-            release_count: 1,
-            has_failed_to_release: false,
+            releaser: Releaser::default(),
+            has_failed_to_trim: false,
             failures: 0,
         }
     }
@@ -114,6 +114,7 @@ impl<'a> Reader<'a> {
             if self.survey_at.is_some_and(|at| at <= Instant::now()) {
                 self.survey().await?;
             }
+            self.give_back().await?;
             if !self.has_fresh && self.overdue.is_empty() {
                 break;
             }
@@ -139,7 +140,7 @@ impl<'a> Reader<'a> {
         self.survey_within(Duration::ZERO);
     }
 
-    /// Waits for a new entry, the bell, a first replay, or the time to survey.
+    /// Waits for a new entry, the bell, a first replay, something to give back, or the time to survey.
     async fn wait(&mut self) -> Result<()> {
         let feed = &self.source.feed;
         let mut marks = vec![
@@ -149,7 +150,13 @@ impl<'a> Reader<'a> {
         if !self.has_replays().initialized() {
             marks.push(Mark { stream: feed.replays.clone(), after: EntryId::default() });
         }
-        let waiting = self.all.group.streams().wait(&marks);
+        let (group, place) = (self.all.group, self.place);
+        let waiting = async {
+            match select(group.streams().wait(&marks), pin!(group.inbox.has_unused(place))).await {
+                Either::Left((passed, _)) => passed,
+                Either::Right(_) => Ok(None),
+            }
+        };
         let passed = match self.survey_at {
             Some(at) => timeout_at(at, waiting).await.unwrap_or(Ok(None)),
             None => waiting.await,
@@ -162,152 +169,162 @@ impl<'a> Reader<'a> {
     }
 
     async fn survey(&mut self) -> Result<()> {
-        let (group, feed) = (self.all.group, &self.source.feed);
-        self.times_given_back = group.inbox.times_given_back();
-        let mut survey = group.streams().survey(feed, SAMPLE).await?;
-        if survey.given.is_none() {
-            group.streams().create_group(feed).await?;
-        }
+        let (group, source) = (self.all.group, self.source);
+        // The task that does this otherwise may be on a runtime that has stopped.
+        group.report_failed_jobs().await;
+        let in_hand = group.in_hand(self.place);
+        let mut survey = group.survey_as_member(source, SAMPLE).await?;
         (self.given, self.bell) = (survey.given.unwrap_or_default(), survey.bell);
         (self.has_fresh, self.survey_at) = (survey.fresh > 0, None);
-        self.find_overdue(&survey).await?;
         if survey.replays > 0 {
             let _ = self.has_replays().set(());
         }
-        // The rest must not keep messages from flowing if it fails.
-        if survey.length > 0 {
-            let trimmed = group.trim(self.source).await.inspect_err(|it| group.report(it));
-            survey.length = survey.length.saturating_sub(trimmed.unwrap_or(0));
-        }
-        if !self.source.is_replay() {
+        let trimming = async { if survey.length > 0 { group.trim(source).await } else { Ok(0) } };
+        let (listed, trimmed) = join(self.overdue.refresh(&survey, &in_hand), trimming).await;
+        listed?;
+        survey.length = survey.length.saturating_sub(self.note_trim(trimmed));
+        if !source.is_replay() {
             group.meters.publish(self.place, Backlog::of(&survey));
-            self.release_due(&survey).await;
+            if let Some(time) = self.releaser.release_due(group, source, &survey).await {
+                self.survey_within(time);
+            }
+        }
+        self.plan_survey(&survey);
+        Ok(())
+    }
+
+    /// How many entries were removed. A failure must not keep messages from flowing.
+    fn note_trim(&mut self, trimmed: Result<u64>) -> u64 {
+        if let Err(error) = &trimmed
+            && !passes(error)
+            && !mem::replace(&mut self.has_failed_to_trim, true)
+        {
+            tracing::warn!(%error, "a consumer cannot trim its outbox, which will keep growing");
+        }
+        trimmed.unwrap_or(0)
+    }
+
+    fn plan_survey(&mut self, survey: &Survey) {
+        let Limits { redeliver_after, .. } = self.all.group.inbox.limits();
+        let idle = survey.sample.iter().map(|pending| pending.idle);
+        if let Some(idle) = idle.filter(|idle| *idle < redeliver_after).max() {
+            self.survey_within(redeliver_after - idle);
+        }
+        if self.overdue.has_more() {
+            self.survey_within(SHORTEST_REST);
         }
         let is_behind = self.has_fresh || survey.pending > 0 || survey.replays > 0;
         if is_behind || survey.length > 0 {
             let longest = if is_behind { LONGEST_REST_BEHIND } else { LONGEST_REST };
             self.survey_within(self.last_flow.elapsed().clamp(SHORTEST_REST, longest));
         }
-        Ok(())
     }
 
-    async fn find_overdue(&mut self, survey: &Survey) -> Result<()> {
-        let Limits { redeliver_after, .. } = self.all.group.inbox.limits();
-        let (overdue, others): (Vec<Pending>, _) =
-            survey.sample.iter().partition(|pending| pending.idle >= redeliver_after);
-        if let Some(idle) = others.iter().map(|pending| pending.idle).max() {
-            self.survey_within(redeliver_after - idle);
+    /// Gives back what the caller has not had. This reader reads nothing meanwhile, and then finds
+    /// those messages again before any that are newer.
+    async fn give_back(&mut self) -> Result<()> {
+        if let Some(read) = self.lost_read {
+            self.all.group.find_lost_read(self.place, read).await?;
+            self.lost_read = None;
         }
-        let is_sample_whole = survey.pending <= survey.sample.len() as u64;
-        self.overdue = match overdue.is_empty() && !is_sample_whole {
-            true => {
-                self.all.group.streams().overdue(&self.source.feed, redeliver_after, SAMPLE).await?
-            }
-            false => overdue,
+        while self.all.group.give_back(self.place).await? {
+            self.survey().await?;
         }
-        .into();
         Ok(())
-    }
-
-    /// Moves some of the delayed messages whose time has come to the stream.
-    async fn release_due(&mut self, survey: &Survey) {
-        let (group, feed) = (self.all.group, &self.source.feed);
-        let Some(next_due) = survey.next_due else { return };
-        if !next_due.is_zero() {
-            return self.survey_within(next_due);
-        }
-        let releasing = async {
-            let due = group.streams().due(&feed.schedule, survey.clock, self.release_count).await?;
-            let Some(size) = due.iter().map(|message| message.0.len()).max() else { return Ok(1) };
-            group.release(feed, due).await?;
-            Ok((RELEASE_BYTES / size.max(1)).clamp(1, RELEASE_MESSAGES))
-        };
-        let released: Result<usize> = releasing.await;
-        self.release_count = *released.as_ref().unwrap_or(&1);
-        // One refusal may be down to the size of the batch, or to a proxy.
-        let has_failed_before = mem::replace(&mut self.has_failed_to_release, released.is_err());
-        self.survey_within(match released {
-            Ok(_) => Duration::ZERO,
-            Err(error) if passes(&error) || !has_failed_before => SHORTEST_REST,
-            Err(error) => {
-                tracing::warn!(key = feed.stream.as_str(), %error, "delayed messages are held up");
-                // If the server is full, the caller must go on with the messages that it has.
-                if survey.length == 0 {
-                    group.report(&error);
-                }
-                LONG_PAUSE
-            }
-        });
     }
 
     /// Waits until messages are wanted from this stream, and reads some.
     async fn serve(&mut self) -> Result<()> {
         let Readers { group, floor, reading, .. } = self.all;
-        // A message that comes again may be what killed its last process. If it does so again, it
-        // should cost no other message a delivery.
-        let may_be_early = self.overdue.front().is_none_or(|it| it.deliveries == 0);
+        let (may_be_early, place) = (!self.overdue.has_suspect(), self.place);
         let mut turn =
             Box::pin(async { (floor.lock().await, group.inbox.demand(may_be_early).await) });
         let (floor, count) = loop {
-            if let Ok(turn) =
-                timeout_at(self.survey_at.unwrap_or_else(Instant::now), &mut turn).await
+            let survey_at = self.survey_at.unwrap_or_else(Instant::now);
+            match timeout_at(survey_at, select(pin!(group.inbox.has_unused(place)), &mut turn))
+                .await
             {
-                break turn;
+                Ok(Either::Left(_)) => return Ok(()),
+                Ok(Either::Right((turn, _))) => break turn,
+                Err(_) => {}
             }
             match keeping(turn, self.survey()).await? {
                 Some(kept) if self.has_fresh || !self.overdue.is_empty() => turn = kept,
                 _ => return Ok(()),
             }
         };
-        let _reading = reading.read().await;
-        keeping(floor, self.read(count)).await.map(drop)
-    }
-
-    async fn read(&mut self, count: usize) -> Result<()> {
-        if self.times_given_back != self.all.group.inbox.times_given_back() {
-            self.survey().await?;
+        let fresh_is_due = self.has_fresh && self.redeliveries >= REDELIVERIES_IN_A_ROW;
+        if self.overdue.is_empty() || fresh_is_due && !self.overdue.has_returned() {
+            let _reading = reading.read().await;
+            keeping(floor, self.fetch(count)).await?;
+        } else if self.overdue.has_suspect() {
+            drop(floor);
+            self.claim_alone().await?;
+        } else {
+            let _reading = reading.read().await;
+            keeping(floor, self.claim(count)).await?;
         }
-        let fresh_is_next = self.has_fresh && self.redeliveries >= REDELIVERIES_IN_A_ROW;
-        let messages = match self.overdue.is_empty() || fresh_is_next {
-            true => self.fetch(count).await?,
-            false => self.claim(count).await?,
-        };
-        let (source, since) = (self.place, Instant::now());
-        let held = |(entry, deliveries)| Held { source, entry, deliveries, since };
-        self.all.group.inbox.fill(messages.into_iter().map(held).collect());
         self.failures = 0;
         Ok(())
     }
 
-    async fn fetch(&mut self, count: usize) -> Result<Vec<(Entry, u32)>> {
-        let entries = self.all.group.streams().fetch(&self.source.feed, count).await?;
+    async fn fetch(&mut self, count: usize) -> Result<()> {
+        let (group, source, sent) = (self.all.group, self.place, Instant::now());
+        let fetched = group.streams().fetch(&self.source.feed, group.reader, count).await;
+        let since = Instant::now();
+        let lost = LostRead { from: self.given.successor(), count, sent, failed: since };
+        let entries = fetched.inspect_err(|_| self.lost_read = Some(lost))?;
+        let bytes = entries.iter().map(Entry::size).sum();
+        self.source.retention.note(entries.len(), bytes);
         self.redeliveries = 0;
-        self.note_flow(entries.len() == count);
+        self.note_flow(entries.len() == count || bytes >= READ_BYTES);
         match entries.last() {
             Some(last) => self.given = last.id,
             // Another member has had them, and only a survey shows how many.
             None => self.survey_within(Duration::ZERO),
         }
-        Ok(entries.into_iter().map(|entry| (entry, 1)).collect())
+        let job = |id| Job { source, id, owner: group.reader, deliveries: 1, since };
+        group
+            .inbox
+            .fill(entries.into_iter().map(|entry| Held { job: job(entry.id), entry }).collect());
+        Ok(())
     }
 
-    /// Takes over one message that was delivered before, or several that were only given back.
-    async fn claim(&mut self, count: usize) -> Result<Vec<(Entry, u32)>> {
-        let (group, source) = (self.all.group, self.source);
-        let Limits { redeliver_after, max_deliveries } = group.inbox.limits();
-        let unused = self.overdue.iter().take(count).take_while(|it| it.deliveries == 0).count();
-        let ids: Vec<_> = self.overdue.drain(..unused.max(1)).map(|pending| pending.id).collect();
-        self.redeliveries = self.redeliveries.saturating_add((unused == 0).into());
+    async fn claim(&mut self, count: usize) -> Result<()> {
+        let (returned, sent) = (self.overdue.first_returned(), Instant::now());
+        if let Err(error) = self.overdue.claim(count).await {
+            self.lost_read =
+                returned.map(|from| LostRead { from, count, sent, failed: Instant::now() });
+            return Err(error);
+        }
+        self.redeliveries = self.redeliveries.saturating_add(returned.is_none().into());
         self.note_flow(self.has_fresh);
-        if self.overdue.is_empty() {
+        // The listing may have been only the first part.
+        if self.overdue.is_empty() || returned.is_some() && !self.overdue.has_returned() {
             self.survey_within(Duration::ZERO);
         }
-        let mut claimed = group.streams().claim(&source.feed, redeliver_after, &ids).await?;
-        let spent: Vec<_> = claimed.extract_if(.., |(_, count)| *count > max_deliveries).collect();
-        for (entry, _) in spent {
-            group.bury(source, entry, max_deliveries, "it was never acknowledged").await;
+        Ok(())
+    }
+
+    /// Delivers a suspect while no other job runs, so that it takes none with it if it kills the
+    /// process. Neither wait lasts longer than `redeliver_after`, since a caller may keep its deliveries.
+    async fn claim_alone(&mut self) -> Result<()> {
+        let Readers { group, reading, .. } = self.all;
+        let quiet = async || {
+            let quiet = async {
+                group.inbox.demand(false).await;
+                group.jobs.none_running().await;
+            };
+            let patience = group.inbox.limits().redeliver_after;
+            let _ = timeout(patience, select(pin!(quiet), pin!(group.inbox.closed()))).await;
+        };
+        let _alone = reading.write().await;
+        quiet().await;
+        if !group.inbox.is_closed() {
+            self.claim(1).await?;
+            quiet().await;
         }
-        Ok(claimed)
+        Ok(())
     }
 
     fn note_flow(&mut self, has_fresh: bool) {

@@ -8,8 +8,8 @@ use tokio::runtime::{self, Handle};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use super::delivery::Decodes;
 use super::group::Group;
-use super::inbox::Unused;
 use super::reader::{Reader, Readers};
 use crate::engine::Background;
 use crate::model::{Error, ErrorKind, Result};
@@ -21,14 +21,14 @@ pub(super) struct Task {
 
 impl Task {
     /// Starts the task, or moves it to the caller's runtime, since its own may no longer be running.
-    pub fn ensure_running(task: &mut Option<Self>, group: &Arc<Group>) {
+    pub fn ensure_running(task: &mut Option<Self>, group: &Arc<Group>, decodes: Decodes) {
         let runtime = Handle::current();
         if task.as_ref().is_some_and(|it| it.runtime == runtime.id() && !it.handle.is_finished()) {
             return;
         }
         task.take().inspect(|old| old.handle.abort());
         let Ok(background) = group.context.engine.background() else { return group.inbox.close() };
-        let handle = runtime.spawn(Box::pin(run(Arc::clone(group), background)));
+        let handle = runtime.spawn(Box::pin(run(Arc::clone(group), decodes, background)));
         *task = Some(Self { handle, runtime: runtime.id() });
     }
 
@@ -42,22 +42,17 @@ impl Task {
     }
 }
 
-async fn run(group: Arc<Group>, mut background: Background) -> Result<()> {
-    let readers = Readers::new(&group);
+async fn run(group: Arc<Group>, decodes: Decodes, mut background: Background) -> Result<()> {
+    let readers = Readers::new(&group, decodes);
     let reading =
         join_all((0..group.sources.len()).map(|place| Reader::new(&readers, place).run()));
-    let giving_back = async {
-        loop {
-            give_back(&group, group.inbox.unused().await).await;
-        }
-    };
     let stopping = async {
         select(pin!(background.closing()), pin!(group.inbox.closed())).await;
         group.inbox.close();
         // What a read that is under way brings must be given back too.
         drop(readers.reading.write().await);
     };
-    select(pin!(stopping), pin!(join(reading, giving_back))).await;
+    select(pin!(stopping), pin!(join(reading, group.inbox.let_go_in_time()))).await;
     tidy_up(&group).await
 }
 
@@ -69,22 +64,14 @@ async fn tidy_up(group: &Group) -> Result<()> {
         Ok::<(), Error>(())
     };
     let tidying = async {
-        give_back(group, group.inbox.all_unused()).await;
+        group.inbox.let_go();
+        // A message that is not given back comes again when it is overdue.
+        join_all((0..group.sources.len()).map(|source| group.give_back(source))).await;
+        group.report_failed_jobs().await;
         join_all(group.sources.iter().map(&finish)).await.into_iter().collect()
     };
     timeout(group.context.policy.deadline, tidying).await.unwrap_or_else(|_| {
         let message = "the deadline passed before the consumer had closed";
         Err(Error::at(&group.sources[0].origin, ErrorKind::OutcomeUnknown, message))
     })
-}
-
-/// Tries once. A message that is not given back comes again when it is overdue.
-async fn give_back(group: &Group, mut unused: Vec<Unused>) {
-    unused.sort_unstable();
-    let returns = unused.chunk_by(|left, right| left.0 == right.0).map(|messages| async {
-        let entries: Vec<_> = messages.iter().map(|&(_, id, count)| (id, count)).collect();
-        group.streams().give_back(&group.sources[messages[0].0].feed, &entries).await
-    });
-    join_all(returns.collect::<Vec<_>>()).await;
-    group.inbox.gave_back(unused.len());
 }

@@ -7,8 +7,11 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::MemoryBackend;
-use super::stream::{Group, Stream};
-use crate::backend::{Delayed, Feed, Mark, Pending, Streams, Survey};
+use super::stream::{Group, Stream, within_read_bytes};
+use crate::backend::{
+    Delayed, Feed, Mark, Owner, Pending, PendingFilter, Reassignment, Streams, Survey, Trim,
+    Trimmed,
+};
 use crate::model::{Entry, EntryId, Error, ErrorKind, Key, Result};
 
 impl MemoryBackend {
@@ -30,11 +33,14 @@ impl MemoryBackend {
 
 #[async_trait]
 impl Streams for MemoryBackend {
-    async fn create_group(&self, feed: &Feed) -> Result<()> {
+    async fn create_group(&self, feed: &Feed, was_lost: bool) -> Result<()> {
         let mut data = self.reach()?;
         data.refuse_entity_at(&feed.stream)?;
         let stream = data.streams.streams.entry(feed.stream.clone()).or_default();
         stream.groups.entry(Arc::clone(&feed.group)).or_default();
+        if was_lost {
+            stream.paused_until = Some(Instant::now() + Trim::PAUSE_AFTER_LOSS);
+        }
         Ok(())
     }
 
@@ -57,18 +63,21 @@ impl Streams for MemoryBackend {
         let given_count = stream.zip(given).map_or(0, |(it, id)| it.entries.range(..=id).count());
         let first_fresh =
             stream.and_then(|it| Some(*it.after(given.unwrap_or_default()).next()?.0));
-        let sample: Vec<_> = group.into_iter().flat_map(Group::pending).take(sample).collect();
+        let pending = group.into_iter().flat_map(|group| group.pending_from(EntryId::default()));
+        let sample: Vec<_> = pending.take(sample).collect();
         let oldest = sample.first().map(|it| it.id).or(first_fresh);
         let age = oldest.map_or(0, |id| now.as_millis() as u64 - id.millis);
         let first_due = schedule.and_then(|it| Some(it.by_time.first()?.0));
         Ok(Survey {
             bell: last(&feed.bell).unwrap_or_default(),
             clock: now.as_nanos() as u64,
+            millis: now.as_millis() as u64,
             next_due: first_due.map(|at| at.saturating_sub(now)),
             delayed: schedule.map_or(0, |it| it.by_time.len() as u64),
             length: length(&feed.stream),
             dead_letters: length(&feed.dead_letters),
             replays: length(&feed.replays),
+            groups: stream.map_or(0, |stream| stream.groups.len()),
             given,
             fresh: length(&feed.stream) - given_count as u64,
             pending: group.map_or(0, |group| group.pending.len() as u64),
@@ -77,80 +86,89 @@ impl Streams for MemoryBackend {
         })
     }
 
-    async fn fetch(&self, feed: &Feed, count: usize) -> Result<Vec<Entry>> {
+    async fn fetch(&self, feed: &Feed, owner: Owner, count: usize) -> Result<Vec<Entry>> {
         self.with_group(feed, |stream, group| {
             let (entries, now) = (stream.entries_after(group.given, count), Instant::now());
-            group.given = entries.last().map_or(group.given, |entry| entry.id);
-            group.pending.extend(entries.iter().map(|entry| (entry.id, (Some(now), 1))));
+            for &Entry { id, .. } in &entries {
+                let pending = Pending { id, owner, idle: Duration::ZERO, deliveries: 1 };
+                group.pending.insert(id, (pending, now));
+                group.given = id;
+            }
             entries
         })
     }
 
-    async fn overdue(&self, feed: &Feed, idle: Duration, count: usize) -> Result<Vec<Pending>> {
+    async fn pending(&self, feed: &Feed, filter: PendingFilter) -> Result<Vec<Pending>> {
+        let PendingFilter { from, owner, idle, count } = filter;
+        let passes = |it: &Pending| it.idle >= idle && owner.is_none_or(|owner| owner == it.owner);
         self.with_group(feed, |_, group| {
-            group.pending().filter(|pending| pending.idle >= idle).take(count).collect()
+            group.pending_from(from).filter(passes).take(count).collect()
         })
     }
 
-    async fn claim(
-        &self,
-        feed: &Feed,
-        idle: Duration,
-        ids: &[EntryId],
-    ) -> Result<Vec<(Entry, u32)>> {
-        self.with_group(feed, |stream, group| {
-            let claim = |&id| {
-                let (since, deliveries) = group.pending.get_mut(&id)?;
-                let fields = stream.entries.get(&id)?;
-                since.is_none_or(|since| since.elapsed() >= idle).then(|| {
-                    (*since, *deliveries) = (Some(Instant::now()), deliveries.saturating_add(1));
-                    (Entry { id, fields: fields.clone() }, *deliveries)
+    async fn reassign(&self, feed: &Feed, changes: &[Reassignment]) -> Result<Vec<EntryId>> {
+        self.with_group(feed, |_, group| {
+            let reassign = |&Reassignment { to, if_idle }| {
+                let now = group.pending_from(to.id).next()?;
+                (now.id == to.id && now.idle >= if_idle).then(|| {
+                    group.pending.insert(to.id, (to, Instant::now()));
+                    to.id
                 })
             };
-            ids.iter().filter_map(claim).collect()
+            changes.iter().filter_map(reassign).collect()
         })
     }
 
-    async fn give_back(&self, feed: &Feed, entries: &[(EntryId, u32)]) -> Result<()> {
-        self.with_group(feed, |_, group| {
-            for &(id, deliveries) in entries {
-                group.pending.entry(id).and_modify(|pending| *pending = (None, deliveries));
-            }
-        })?;
-        self.reach()?.streams.ring(&feed.bell);
-        Ok(())
+    async fn ring(&self, feed: &Feed) -> Result<()> {
+        self.reach().map(|mut data| data.streams.ring(&feed.bell))
     }
 
-    async fn acknowledge(&self, feed: &Feed, ids: &[EntryId]) -> Result<()> {
+    async fn acknowledge(&self, feed: &Feed, ids: &[EntryId]) -> Result<usize> {
         let mut data = self.reach()?;
         let stream = data.streams.streams.get_mut(&feed.stream);
-        if let Some(group) = stream.and_then(|stream| stream.groups.get_mut(&feed.group)) {
-            ids.iter().for_each(|id| _ = group.pending.remove(id));
-        }
-        Ok(())
+        let group = stream.and_then(|stream| stream.groups.get_mut(&feed.group));
+        Ok(group.map_or(0, |group| ids.iter().filter_map(|id| group.pending.remove(id)).count()))
     }
 
-    async fn trim(&self, stream: &Key) -> Result<u64> {
+    async fn trim(&self, trim: &Trim) -> Result<Option<Trimmed>> {
         let mut data = self.reach()?;
-        let Some(Stream { entries, groups }) = data.streams.streams.get_mut(stream) else {
-            return Ok(0);
-        };
-        let first_owed = |group: &Group| {
-            group.pending.first_key_value().map_or(group.given.successor(), |(id, _)| *id)
-        };
-        let (kept, before) = (groups.values().map(first_owed).min(), entries.len());
-        *entries = entries.split_off(&kept.unwrap_or_default());
-        Ok((before - entries.len()) as u64)
+        let Some(stream) = data.streams.streams.get_mut(&trim.stream) else { return Ok(None) };
+        let is_paused = stream.paused_until.is_some_and(|until| Instant::now() < until);
+        let owed_from = stream.owed_from().filter(|_| !is_paused && !stream.entries.is_empty());
+        let Some(owed_from) = owed_from else { return Ok(None) };
+        let owed = |group: &Group| group.pending.len() + stream.after(group.given).count();
+        let (before, owed) = (stream.entries.len(), stream.groups.values().map(owed).max());
+        let surplus = before.saturating_sub(owed.unwrap_or(0) + trim.keep as usize);
+        let entries = &mut stream.entries;
+        let first_kept = entries.keys().nth(surplus).map_or(owed_from, |id| *id);
+        let first_kept = first_kept.max(trim.old_before).min(owed_from);
+        *entries = entries.split_off(&first_kept);
+        Ok(Some(Trimmed { owed_from, removed: (before - entries.len()) as u64 }))
     }
 
     async fn due(&self, schedule: &Key, clock: u64, count: usize) -> Result<Vec<Delayed>> {
-        Ok(self.reach()?.streams.due(schedule, Duration::from_nanos(clock), count))
+        let data = self.reach()?;
+        let due = data.streams.due(schedule, Duration::from_nanos(clock)).take(count);
+        Ok(within_read_bytes(due, |message| message.0.len()))
     }
 
     async fn entries(&self, mark: &Mark, count: usize) -> Result<Vec<Entry>> {
         let data = self.reach()?;
         let stream = data.streams.streams.get(&mark.stream);
         Ok(stream.map(|stream| stream.entries_after(mark.after, count)).unwrap_or_default())
+    }
+
+    async fn entries_of(&self, stream: &Key, ids: &[EntryId]) -> Result<Vec<Option<Entry>>> {
+        let data = self.reach()?;
+        let stream = data.streams.streams.get(stream);
+        let entry = |&id| Some(Entry { id, fields: stream?.entries.get(&id)?.clone() });
+        Ok(within_read_bytes(ids.iter().map(entry), |it| it.as_ref().map_or(0, Entry::size)))
+    }
+
+    async fn last_entry(&self, stream: &Key) -> Result<Option<Entry>> {
+        let data = self.reach()?;
+        let last = data.streams.streams.get(stream).and_then(|it| it.entries.last_key_value());
+        Ok(last.map(|(&id, fields)| Entry { id, fields: fields.clone() }))
     }
 
     async fn wait(&self, marks: &[Mark]) -> Result<Option<usize>> {

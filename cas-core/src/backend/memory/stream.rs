@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::backend::{Delayed, Effect, Item, Pending, Take};
+use crate::backend::{Delayed, Effect, Item, Pending, READ_BYTES, Take};
 use crate::model::{Entry, EntryFields, EntryId, Key, Message};
 
 pub(crate) struct StreamData {
@@ -26,13 +26,15 @@ pub(crate) struct StreamData {
 pub(super) struct Stream {
     pub entries: BTreeMap<EntryId, EntryFields>,
     pub groups: HashMap<Arc<str>, Group>,
+    /// Nothing is trimmed before this time.
+    pub paused_until: Option<Instant>,
 }
 
 #[derive(Default)]
 pub(super) struct Group {
     pub given: EntryId,
-    /// When each was last delivered, unless it was given back, and how often.
-    pub pending: BTreeMap<EntryId, (Option<Instant>, u32)>,
+    /// Each entry as it was at some moment, and that moment.
+    pub pending: BTreeMap<EntryId, (Pending, Instant)>,
 }
 
 /// Times are since the epoch.
@@ -68,15 +70,23 @@ impl StreamData {
         self.schedules.remove(key);
     }
 
-    /// The body of each message in `stream`.
-    pub fn bodies(&self, stream: &Key) -> Vec<Vec<u8>> {
-        let entries = self.streams.get(stream).into_iter().flat_map(|it| it.entries.values());
-        entries.map(|fields| fields[0].1.clone()).collect()
+    /// The body of each message in `stream` from the id `first` on.
+    pub fn bodies(&self, stream: &Key, first: EntryId) -> Vec<Vec<u8>> {
+        let entries = self.streams.get(stream).into_iter().flat_map(|it| it.entries.range(first..));
+        entries.map(|(_, fields)| fields[0].1.clone()).collect()
+    }
+
+    /// The same from the first message that some group has not acknowledged.
+    pub fn owed_bodies(&self, stream: &Key) -> Vec<Vec<u8>> {
+        self.bodies(
+            stream,
+            self.streams.get(stream).and_then(Stream::owed_from).unwrap_or_default(),
+        )
     }
 
     /// Removes every entry of `stream`, and leaves its groups.
     pub fn clear(&mut self, stream: &Key) {
-        let Some(Stream { entries, groups }) = self.streams.get_mut(stream) else { return };
+        let Some(Stream { entries, groups, .. }) = self.streams.get_mut(stream) else { return };
         entries.clear();
         groups.values_mut().for_each(|group| group.pending.clear());
         if groups.is_empty() {
@@ -86,15 +96,15 @@ impl StreamData {
 
     /// Moves the messages whose time has come from `schedule` to `stream`, as a consumer would.
     pub fn release_due(&mut self, schedule: &Key, stream: &Key) {
-        for message in self.due(schedule, self.now(), usize::MAX) {
+        for message in Vec::from_iter(self.due(schedule, self.now())) {
             self.append_message(stream, message.token_and_body().1);
             self.unschedule(schedule, &message);
         }
     }
 
-    pub(super) fn due(&self, schedule: &Key, now: Duration, count: usize) -> Vec<Delayed> {
+    pub(super) fn due(&self, schedule: &Key, now: Duration) -> impl Iterator<Item = Delayed> {
         let all = self.schedules.get(schedule).into_iter().flat_map(|it| &it.by_time);
-        all.take_while(|(at, _)| *at <= now).take(count).map(|(_, it)| (**it).clone()).collect()
+        all.take_while(move |(at, _)| *at <= now).map(|(_, it)| (**it).clone())
     }
 
     pub(super) fn holds(&self, Take { from, item, .. }: &Take) -> bool {
@@ -173,16 +183,38 @@ impl Stream {
 
     pub fn entries_after(&self, id: EntryId, count: usize) -> Vec<Entry> {
         let entry = |(&id, fields): (_, &EntryFields)| Entry { id, fields: fields.clone() };
-        self.after(id).take(count).map(entry).collect()
+        within_read_bytes(self.after(id).take(count).map(entry), Entry::size)
+    }
+
+    /// The first id that some group has not acknowledged, if there is a group.
+    pub fn owed_from(&self) -> Option<EntryId> {
+        let first_owed = |group: &Group| {
+            group.pending.first_key_value().map_or(group.given.successor(), |(id, _)| *id)
+        };
+        self.groups.values().map(first_owed).min()
     }
 }
 
 impl Group {
-    pub fn pending(&self) -> impl Iterator<Item = Pending> {
-        self.pending.iter().map(|(&id, &(since, deliveries))| Pending {
-            id,
-            idle: since.map_or(Duration::MAX, |since| since.elapsed()),
-            deliveries,
-        })
+    /// The pending entries from `first` on, as they are now.
+    pub fn pending_from(&self, first: EntryId) -> impl Iterator<Item = Pending> {
+        let aged =
+            |(then, at): &(Pending, Instant)| Pending { idle: then.idle + at.elapsed(), ..*then };
+        self.pending.range(first..).map(move |(_, pending)| aged(pending))
     }
+}
+
+/// The first of `items`, up to the one with which they reach [`READ_BYTES`].
+pub(super) fn within_read_bytes<T>(
+    mut items: impl Iterator<Item = T>,
+    size: impl Fn(&T) -> usize,
+) -> Vec<T> {
+    let (mut read, mut bytes) = (Vec::new(), 0);
+    while bytes < READ_BYTES
+        && let Some(item) = items.next()
+    {
+        bytes += size(&item);
+        read.push(item);
+    }
+    read
 }

@@ -48,7 +48,7 @@ async fn kept(scene: &Scene) -> Result<Vec<u64>> {
     bodies.iter().map(|body| JOBS.decode(body)).collect()
 }
 
-async fn dead_letters(consumer: &Consumer<u64>) -> Result<Vec<DeadLetter<u64>>> {
+pub(super) async fn dead_letters(consumer: &Consumer<u64>) -> Result<Vec<DeadLetter<u64>>> {
     consumer.dead_letters().try_collect().await
 }
 
@@ -108,10 +108,12 @@ pub async fn a_message_comes_again_until_it_is_acknowledged(scene: &Scene) -> Re
     let first = member(&scene.theirs, "a").next().await?;
     assert_idle(&mut member(&scene.ours, "a")).await;
     let mut consumer = member(&scene.ours, "a").redeliver_after(MOMENT / 3);
-    let (second, third) = (consumer.next().await?, consumer.next().await?);
-    assert_eq!([first.deliveries, second.deliveries, third.deliveries], [1, 2, 3]);
+    let second = consumer.next().await?.deliveries;
+    let third = consumer.next().await?;
+    assert_eq!([first.deliveries, second, third.deliveries], [1, 2, 3]);
     assert_eq!((third.message, third.id()), (0, first.id()));
     first.ack().await?;
+    drop(third);
     assert_idle(&mut consumer).await;
     Ok(())
 }
@@ -121,7 +123,8 @@ pub async fn a_dead_letter_can_be_replayed_to_its_own_group(scene: &Scene) -> Re
     other.join().await?;
     publish(&scene.theirs, 0..1).await?;
     let mut consumer = member(&scene.ours, "a").redeliver_after(SOON).max_deliveries(2);
-    let (first, _) = (consumer.next().await?, consumer.next().await?);
+    let first_id = consumer.next().await?.id();
+    consumer.next().await?;
     while dead_letters(&consumer).await?.is_empty() {
         assert_idle(&mut consumer).await;
     }
@@ -133,7 +136,7 @@ pub async fn a_dead_letter_can_be_replayed_to_its_own_group(scene: &Scene) -> Re
     assert_eq!((letter.message.clone()?, letter.deliveries), (0, 2));
     assert_eq!([letter.replay().await?, letter.replay().await?], [true, false]);
     let replayed = consumer.next().await?;
-    assert_eq!((replayed.message, replayed.deliveries, replayed.id()), (0, 1, first.id()));
+    assert_eq!((replayed.message, replayed.deliveries, replayed.id()), (0, 1, first_id));
     scene.ours.transaction(async |tx| tx.ack(&replayed)).await?;
     assert_eq!(work(&mut other, 1).await?, [0]);
     join(assert_idle(&mut consumer), assert_idle(&mut other)).await;
@@ -141,20 +144,24 @@ pub async fn a_dead_letter_can_be_replayed_to_its_own_group(scene: &Scene) -> Re
     Ok(())
 }
 
-pub async fn a_message_that_does_not_decode_stops_no_other(scene: &Scene) -> Result<()> {
-    let text = Outbox::<String>::named(JOBS.name());
-    for _ in 0..20 {
-        scene.theirs.transaction(async |tx| tx.publish(&text, &"secret".into())).await?;
+pub async fn what_one_member_cannot_decode_goes_to_one_that_can(scene: &Scene) -> Result<()> {
+    // The newer build's messages may be negative.
+    let newer = Outbox::<i64>::named(JOBS.name());
+    let jobs = (1..=40).map(|job| if job % 2 == 0 { job } else { -job });
+    scene
+        .theirs
+        .transaction(async |tx| jobs.clone().try_for_each(|it| tx.publish(&newer, &it)))
+        .await?;
+    let mut older = member(&scene.ours, "a").max_deliveries(1);
+    assert_eq!(work(&mut older, 20).await?, Vec::from_iter((2..=40).step_by(2)));
+    let mut newer = scene.theirs.consumer(&newer, "a").redeliver_after(HOUR).max_deliveries(1);
+    assert_idle(&mut older).await;
+    assert!(dead_letters(&older).await?.is_empty());
+    for job in jobs.filter(|job| *job < 0) {
+        let delivery = newer.next().await?;
+        assert_eq!((delivery.message, delivery.deliveries), (job, 1));
+        delivery.ack().await?;
     }
-    publish(&scene.theirs, 5..6).await?;
-    let mut consumer = member(&scene.ours, "a");
-    assert_eq!(work(&mut consumer, 1).await?, [5]);
-    let letters = dead_letters(&consumer).await?;
-    assert_eq!((letters.len(), letters[0].body()), (20, &b"\"secret\""[..]));
-    assert_fails(letters[0].message.clone(), Unreadable);
-    assert!(letters[0].reason.contains("u64") && !letters[0].reason.contains("secret"));
-    assert_eq!([letters[0].discard().await?, letters[0].replay().await?], [true, false]);
-    assert_eq!(consumer.backlog().await?.dead_letters, 19);
     Ok(())
 }
 
@@ -193,32 +200,46 @@ pub async fn closing_the_store_stops_consumers_and_loses_nothing(scene: &Scene) 
     scene.ours.close().await;
     assert_fails(waiting.await, ErrorKind::Closed);
     assert_fails(busy.next().await, ErrorKind::Closed);
-    assert_eq!(kept(scene).await?, Vec::from_iter(500..600));
     assert_eq!(work(&mut member(&scene.theirs, "a"), 100).await?, Vec::from_iter(500..600));
     Ok(())
 }
 
-pub async fn a_message_is_kept_until_every_group_has_acknowledged_it(scene: &Scene) -> Result<()> {
+pub async fn a_group_that_joins_a_moment_late_misses_nothing(scene: &Scene) -> Result<()> {
+    publish(&scene.theirs, 0..300).await?;
+    let mut first = member(&scene.ours, "a");
+    work(&mut first, 300).await?;
+    first.close().await?;
+    assert_eq!(kept(scene).await?.len(), 300);
+    assert_eq!(work(&mut member(&scene.theirs, "b"), 300).await?, Vec::from_iter(0..300));
+    Ok(())
+}
+
+pub async fn only_what_every_group_has_acknowledged_makes_room(scene: &Scene) -> Result<()> {
+    const KEPT: u64 = 10_000;
     let (mut quick, mut slow) = (member(&scene.ours, "a"), member(&scene.theirs, "b"));
     slow.join().await?;
-    publish(&scene.theirs, 0..4).await?;
-    work(&mut quick, 4).await?;
-    quick.close().await?;
-    assert_eq!(kept(scene).await?, [0, 1, 2, 3]);
-
-    work(&mut slow, 1).await?;
-    let unacknowledged = slow.next().await?;
-    work(&mut slow, 1).await?;
-    slow.close().await?;
-    assert_eq!(kept(scene).await?, [1, 2, 3]);
-
-    let mut running = member(&scene.ours, "a");
-    assert_idle(&mut running).await;
-    unacknowledged.ack().await?;
-    while kept(scene).await? != [3] {
-        sleep(MOMENT / 10).await;
+    for first in [0, 4000, 8000] {
+        publish(&scene.theirs, first..first + 4000).await?;
     }
+    work(&mut quick, 12_000).await?;
+    quick.close().await?;
+    assert_eq!(kept(scene).await?.len(), 12_000);
+
+    work(&mut slow, 500).await?;
+    let unacknowledged = slow.next().await?;
+    work(&mut slow, 11_499).await?;
+    slow.close().await?;
+    // Redis removes whole blocks of up to 100.
+    assert!((400..=500).contains(&kept(scene).await?[0]));
+
+    unacknowledged.ack().await?;
+    let mut running = member(&scene.ours, "a");
+    while kept(scene).await?.len() as u64 > KEPT + 100 {
+        assert_idle(&mut running).await;
+    }
+    assert!(kept(scene).await?.len() as u64 >= KEPT);
     member(&scene.theirs, "b").delete_group().await?;
+    running.delete_group().await?;
     assert_eq!(kept(scene).await?, [0; 0]);
     Ok(())
 }

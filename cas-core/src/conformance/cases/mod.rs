@@ -28,6 +28,7 @@ pub mod outsiders;
 pub mod partitions;
 pub mod queries;
 pub mod races;
+pub mod redelivery;
 pub mod requests;
 pub mod rules;
 pub mod scan;

@@ -29,6 +29,12 @@ impl Commands {
         self
     }
 
+    /// Has the connection fail as soon as one reply is sure to be larger than this.
+    pub fn at_most(mut self, bytes: usize) -> Self {
+        self.wanted.largest = bytes;
+        self
+    }
+
     /// Begins a command. The caller adds exactly `arguments` more.
     #[inline]
     pub fn begin(&mut self, name: &str, arguments: usize) -> &mut Self {

@@ -22,11 +22,13 @@ pub(crate) struct Wanted {
     pub replies: usize,
     /// Fewer replies will do, once they are this many bytes long.
     pub enough: usize,
+    /// The most memory that one of them may take.
+    pub largest: usize,
 }
 
 impl Wanted {
     pub fn all(replies: usize) -> Self {
-        Self { replies, enough: usize::MAX }
+        Self { replies, enough: usize::MAX, largest: MAX_REPLY }
     }
 }
 
@@ -49,7 +51,7 @@ impl Decoder {
     pub fn decode(&mut self, buffer: &mut BytesMut, wanted: Wanted) -> io::Result<Option<Replies>> {
         while self.count < wanted.replies && self.complete.0 < wanted.enough {
             let Some((token, next)) = token_at(buffer, self.at)? else {
-                return self.await_more(buffer).map(|()| None);
+                return self.await_more(buffer, wanted.largest).map(|()| None);
             };
             if self.at == 0 {
                 self.tokens.reserve(wanted.replies * (1 + token.items().min(32)));
@@ -75,15 +77,15 @@ impl Decoder {
     }
 
     /// Refuses a reply as soon as it is sure to be too large.
-    fn await_more(&mut self, buffer: &[u8]) -> io::Result<()> {
+    fn await_more(&mut self, buffer: &[u8], largest: usize) -> io::Result<()> {
         let announced = announced_length(&buffer[self.at..]).unwrap_or(0);
         self.expected = buffer.len().max(self.at.saturating_add(announced));
         let tokens = (self.tokens.len() - self.complete.1).saturating_add(self.missing);
         let bytes = self.expected - self.complete.0;
-        if bytes.saturating_add(tokens.saturating_mul(size_of::<Token>())) <= MAX_REPLY {
+        if bytes.saturating_add(tokens.saturating_mul(size_of::<Token>())) <= largest {
             return Ok(());
         }
-        let message = format!("a reply is larger than the limit of {} MiB", MAX_REPLY >> 20);
+        let message = format!("a reply is larger than the limit of {} MiB", largest >> 20);
         Err(io::Error::new(io::ErrorKind::FileTooLarge, message))
     }
 }
