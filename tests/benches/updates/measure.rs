@@ -132,7 +132,7 @@ async fn call_repeatedly<C: Contender>(
     Ok(log)
 }
 
-async fn fill(store: &impl Contender, workload: &Workload) -> Result<()> {
+pub(crate) async fn fill(store: &impl Contender, workload: &Workload) -> Result<()> {
     for_each_account(workload, |id| store.create(Account::new(id, workload))).await
 }
 

@@ -28,6 +28,15 @@ pub(crate) const SINGLE: Workload =
 
 const ONCE: Workload = Workload { also: &["once"], ..HOT };
 
+/// Many processes with a few calls each, across a network. It is how most services run.
+const FLEET: Workload = Workload {
+    name: "fleet-16",
+    stores: 16,
+    tasks: 4 * 16,
+    route: Route::Delayed(Duration::from_micros(500)),
+    ..HOT
+};
+
 const ONE_MS: Route = Route::Delayed(Duration::from_millis(1));
 
 /// What a plain `cargo bench` runs.
@@ -45,6 +54,10 @@ pub(crate) const MAIN: &[Workload] = &[
 /// Run only when asked for.
 pub(crate) const VARIATIONS: &[Workload] = &[
     Workload { name: "unmerged", tasks: 16, stores: 16, ..HOT },
+    Workload { name: "fleet-zipf", keys: SKEWED.keys, ..FLEET },
+    FLEET,
+    Workload { name: "fleet-64", stores: 64, tasks: 4 * 64, ..FLEET },
+    Workload { name: "fleet-300", stores: 300, tasks: 4 * 300, ..FLEET },
     Workload { name: "forms", also: &["dyn", "forms"], ..SKEWED },
     Workload { name: "trusting-zipf", also: &["trusting"], ..SKEWED },
     Workload { name: "trusting-uniform", also: &["trusting"], ..SPREAD },

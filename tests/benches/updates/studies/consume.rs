@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use cas_core::{Outbox, StoreHandle};
 use cas_redis::RedisStore;
+use cas_tests::Proxy;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -13,6 +14,7 @@ use crate::measure::Trial;
 use crate::peers::Group;
 
 const MESSAGES: u64 = 200_000;
+const FAILING: u64 = 50_000;
 /// The delayed messages that are timed, and those that wait meanwhile.
 const TIMED: u64 = 50;
 const WAITING: u64 = 1_000_000;
@@ -45,6 +47,10 @@ pub(super) async fn compare(trial: &Trial<'_>, rounds: usize) -> Result<Lines> {
     let mut lines = vec![line(["Consumer", "cas", "`XREADGROUP` of 100, one `XACK`", "vs that"])];
     let figures = [format!("{ours:.0}"), format!("{theirs:.0}"), format!("{:.2}x", ours / theirs)];
     lines.push(line(["Messages/s", &figures[0], &figures[1], &figures[2]]));
+    trial.site.clear().await;
+    let [first, again] = redelivery(trial).await?;
+    let figures = format!("{first:.0} at first, {again:.0} again");
+    lines.push(line(["Messages/s that each fail once, with 1 ms of round trip", &figures, "", ""]));
     trial.site.clear().await;
     for waiting in [0, WAITING] {
         publish(&store, Duration::from_secs(3600), waiting).await?;
@@ -84,6 +90,30 @@ async fn by_hand(group: &Group) -> Result<u64> {
     let mut sum = 0;
     while group.consume(|mail: Mail| sum += mail.order).await? > 0 {}
     Ok(sum)
+}
+
+/// The rates of the first and the second deliveries of messages whose first jobs all fail.
+async fn redelivery(trial: &Trial<'_>) -> Result<[f64; 2]> {
+    let proxy = Proxy::start(trial.site.server()).await;
+    let store = RedisStore::connect(&proxy.url()).await?;
+    publish(&store, Duration::ZERO, FAILING).await?;
+    proxy.set_latency(Duration::from_millis(1));
+    let mut mails = store.consumer(&MAILS, Group::NAME).redeliver_after(Duration::from_secs(2));
+    let mut rates = [0.0; 2];
+    for (deliveries, rate) in (1..).zip(&mut rates) {
+        let (mut count, mut started) = (0, None);
+        while count < FAILING && started.is_none_or(|at: Instant| at.elapsed().as_secs() < 5) {
+            let delivery = mails.next().await?;
+            started.get_or_insert_with(Instant::now);
+            ensure!(delivery.deliveries == deliveries, "the two rounds overlap");
+            if deliveries == 2 {
+                delivery.ack().await?;
+            }
+            count += 1;
+        }
+        *rate = count as f64 / started.map_or(f64::NAN, |at| at.elapsed().as_secs_f64());
+    }
+    Ok(rates)
 }
 
 /// The time from the call that publishes to the delivery, less the delay.

@@ -5,6 +5,7 @@ mod consume;
 mod crowds;
 mod fairness;
 mod footprint;
+mod instructions;
 mod migration;
 mod notice;
 mod pages;
@@ -22,6 +23,7 @@ pub(crate) const NAMES: &[&str] = &[
     "crowds",
     "fairness",
     "footprint",
+    "instructions",
     "migration",
     "notice",
     "pages",
@@ -36,6 +38,7 @@ pub(crate) async fn run(name: &str, trial: &Trial<'_>, rounds: usize) -> Result<
         "consume" => consume::compare(trial, rounds).await?,
         "crowds" => crowds::compare(trial, rounds).await?,
         "fairness" => fairness::measure(trial).await?,
+        "instructions" => instructions::count().await?,
         "migration" => migration::compare(trial, rounds).await?,
         "notice" => notice::measure(trial, rounds).await?,
         "pages" => pages::compare(trial, rounds).await?,
