@@ -27,16 +27,15 @@ pub(crate) struct RedisBackend {
 #[async_trait]
 impl Backend for RedisBackend {
     async fn read(&self, keys: &[Key]) -> Vec<Result<Record>> {
-        let records = read::records(&self.topology, keys).await;
-        records.into_iter().map(|record| record.or_else(other_type)).collect()
+        with_other_types(read::records(&self.topology, keys).await)
     }
 
     async fn read_large(&self, keys: &[Key]) -> Vec<Result<Record>> {
-        read::large_records(&self.topology, keys).await
+        with_other_types(read::large_records(&self.topology, keys).await)
     }
 
     async fn read_first(&self, keys: &[Key], bytes: usize) -> Vec<Result<Record>> {
-        read::first_records(&self.topology, keys, bytes).await
+        with_other_types(read::first_records(&self.topology, keys, bytes).await)
     }
 
     async fn commit(&self, commits: &[Commit], replicas: u32) -> Vec<Result<CommitOutcome>> {
@@ -105,6 +104,10 @@ impl Backend for RedisBackend {
 }
 
 /// A read is `Unreadable` only for `WRONGTYPE`.
-fn other_type(error: Error) -> Result<Record> {
-    if error.kind() == ErrorKind::Unreadable { Ok(Record::other_type()) } else { Err(error) }
+fn with_other_types(records: Vec<Result<Record>>) -> Vec<Result<Record>> {
+    let other_type = |error: Error| match error.kind() {
+        ErrorKind::Unreadable => Ok(Record::other_type()),
+        _ => Err(error),
+    };
+    records.into_iter().map(|record| record.or_else(other_type)).collect()
 }

@@ -101,7 +101,7 @@ impl Transaction {
         self.overwrite(value.id().borrow(), guess, change).await
     }
 
-    /// Stores `value` whatever was there.
+    /// Stores `value` over any record, as [`Repository::put`](crate::Repository::put) does.
     pub async fn put<T: Versioned>(&self, value: T) -> Result<()> {
         self.overwrite(value.id().borrow(), Guess::Recent, Change::write(value.clone())).await
     }

@@ -149,11 +149,11 @@ impl<'a> Planner<'a> {
         codec::refuse_other_entity::<T>(self.context.prefix_of(self.key), self.key, self.record)?;
         let version = version_in::<T>(self.key, self.record);
         match change.condition {
-            // What is in the way of a create is no entity.
-            Some(Condition::Absent) if self.record.is_other_type() => _ = version.clone()?,
+            _ if change.is_delete() => {}
+            // The key is another program's, so only a call that asks to remove it may change it.
+            _ if self.record.is_other_type() => _ = version.clone()?,
             // A create is refused anyway, and for a better reason.
             Some(Condition::Absent) => {}
-            _ if change.is_delete() => {}
             _ => codec::refuse_newer::<T>(self.key, self.record)?,
         }
         let version = version.unwrap_or_else(|_| Some(Version::fresh(0)));
@@ -259,8 +259,7 @@ impl<'a> Planner<'a> {
         rewrite: Rewrite,
         expiry: Expiry,
     ) -> Result<(Action, After<T>)> {
-        let ttl =
-            expiry.resolve::<T>(self.key, version.is_none() || self.record.is_other_type())?;
+        let ttl = expiry.resolve::<T>(self.key, version.is_none())?;
         let patch = draft
             .patch(self.context.prefix_of(self.key), self.key, self.record, &value, rewrite)
             .inspect_err(|_| self.depend_on_every_field())?;

@@ -383,7 +383,7 @@ macro_rules! __conformance_cases {
             it_can_be_deleted
             a_garbled_version_is_an_error_until_it_is_replaced
             a_key_of_another_type_harms_no_other_in_its_batch
-            a_key_of_another_type_can_be_inspected_replaced_and_deleted
+            a_key_of_another_type_is_changed_only_by_delete
             a_key_that_changes_type_before_the_commit_is_left_alone
         }
         watching {

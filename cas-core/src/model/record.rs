@@ -36,8 +36,8 @@ impl Record {
 
     /// What a backend gives for a key that holds something else, such as a string or a stream.
     ///
-    /// It is a record whose version is garbled, so it cannot be read but can be replaced. A backend
-    /// that applies an update to it removes the key first.
+    /// It is a record whose version is garbled, so it cannot be read. A step that expects it only
+    /// ever keeps the key or deletes it.
     pub fn other_type() -> Self {
         Self::from_iter([(Self::VERSION_FIELD, Self::OTHER_TYPE)])
     }

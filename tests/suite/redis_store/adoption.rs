@@ -1,27 +1,47 @@
 //! Keys of other types, and tenants, as only a real server shows them.
 
-use cas_core::{ErrorKind, Repository};
+use cas_core::{Change, ErrorKind, Expiry, Repository};
 use cas_tests::Server;
 use futures_util::future::try_join_all;
 
 use super::rig::*;
 
-in_both_modes!(a_key_of_any_other_type_can_be_inspected_replaced_and_deleted);
+in_both_modes!(only_delete_changes_a_key_of_any_other_type);
 
-async fn a_key_of_any_other_type_can_be_inspected_replaced_and_deleted(mode: Mode) {
+async fn only_delete_changes_a_key_of_any_other_type(mode: Mode) {
     let server = Server::start().await;
-    let accounts = mode.connect(&server.url()).await.repository::<Account>();
+    let store = mode.connect(&server.url()).await;
+    let (accounts, account) = (store.repository::<Account>(), || Account::empty(1));
     for command in ["SET", "LPUSH", "SADD"] {
-        for key in ["account:1", "account:2"] {
-            server.run(&["DEL", key]).await;
-            server.run(&[command, key, "text"]).await;
+        // The store remembers the entity that was there before.
+        let version = accounts.create(account()).await.unwrap().version;
+        server.run(&["DEL", "account:1"]).await;
+        server.run(&[command, "account:1", "text"]).await;
+        server.run(&["EXPIRE", "account:1", "600"]).await;
+        let theirs: Vec<u8> = server.query(&["DUMP", "account:1"]).await;
+
+        let writes = [
+            accounts.put(account()).await.map(drop),
+            accounts.put_many([account()]).await.remove(0).map(drop),
+            accounts.create(account()).await.map(drop),
+            accounts.compare_and_swap(&version, account()).await.map(drop),
+            accounts.upsert_with(&1, |_| account()).await.map(drop),
+            accounts.apply_blind(&1, Change::write(account())).await.map(drop),
+            accounts.set_expiry(&1, Expiry::Never).await.map(drop),
+            increment(&store, 1).await.map(drop),
+            store.transaction(async |tx| tx.put(account()).await).await,
+        ];
+        for write in writes {
+            fails(write, ErrorKind::Unreadable, &["WRONGTYPE", "`delete`"]);
         }
+        fails(accounts.delete_if(&1, &version).await, ErrorKind::Conflict, &[]);
+        assert_eq!(accounts.migrate().await.unwrap().rewritten, 0);
+        assert_eq!(server.query::<Vec<u8>>(&["DUMP", "account:1"]).await, theirs);
+        assert!(expires(&server, "account:1").await);
+
         assert!(!accounts.inspect(&1).await.unwrap().unwrap().is_hash);
-        fails(accounts.create(Account::empty(1)).await, ErrorKind::Unreadable, &["WRONGTYPE"]);
-        let stored = accounts.put(Account::empty(1)).await.unwrap();
-        assert_eq!(accounts.get(&1).await.unwrap(), Some(stored));
-        assert!(accounts.delete(&2).await.unwrap());
-        assert_eq!(keys(&server, "account:*").await, ["account:1"]);
+        assert!(accounts.delete(&1).await.unwrap());
+        assert!(keys(&server, "account:*").await.is_empty());
     }
 }
 

@@ -172,9 +172,11 @@ pub trait Repository<T: Versioned>: Send + Sync {
         written(overwrite(self, value.id().borrow(), change).await?)
     }
 
-    /// Stores `value` whatever was there, even a record that does not decode. Its time to live and
-    /// the fields that `T` does not know are kept. A record of a newer schema is refused, and so is one
-    /// that holds a field under another form of its name: delete it first, if it is really to go.
+    /// Stores `value` over any record, even one that does not decode. Its time to live and the fields
+    /// that `T` does not know are kept.
+    ///
+    /// It refuses a key of another Redis type, a record of a newer schema, and one that holds a field
+    /// under another form of its name. Delete such a key first, if it is really to go.
     async fn put(&self, value: T) -> Result<Stored<T>> {
         written(overwrite(self, value.id().borrow(), Change::write(value.clone())).await?)
     }
@@ -186,7 +188,7 @@ pub trait Repository<T: Versioned>: Send + Sync {
         written(self.apply(value.id().borrow(), &mut decide).await?)
     }
 
-    /// Deletes the entity, and says whether it existed.
+    /// Deletes the entity, and says whether it existed. This also removes a key of another Redis type.
     async fn delete(&self, id: &T::Id<'_>) -> Result<bool> {
         existed(overwrite(self, id, Change::delete().when(Condition::Present)).await)
     }

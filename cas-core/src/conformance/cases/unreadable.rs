@@ -99,27 +99,23 @@ pub async fn a_key_of_another_type_harms_no_other_in_its_batch(scene: &Scene) ->
     Ok(())
 }
 
-pub async fn a_key_of_another_type_can_be_inspected_replaced_and_deleted(
-    scene: &Scene,
-) -> Result<()> {
+pub async fn a_key_of_another_type_is_changed_only_by_delete(scene: &Scene) -> Result<()> {
     let (ours, stream) = (&scene.ours, Outbox::new("account:7"));
-    let accounts = ours.accounts.with_expiry(Expiry::OnCreate(HOUR));
-    let make_stream = async || {
-        scene.theirs.accounts.delete(&ID).await?;
-        scene.theirs.transaction(async |tx| tx.publish(&stream, &0)).await
-    };
-    make_stream().await?;
+    let accounts = &ours.accounts;
+    // The store remembers the entity that was there.
+    accounts.put(Account::new(ID, 0)).await?;
+    scene.theirs.accounts.delete(&ID).await?;
+    scene.theirs.transaction(async |tx| tx.publish(&stream, &0)).await?;
+
+    let advice = &["another Redis type", "`delete`"];
+    assert_fails_naming(accounts.put(Account::new(ID, 1)).await, Unreadable, advice);
+    assert_fails_naming(ours.deposit(1).await, Unreadable, advice);
+    let put = ours.transaction(async |tx| tx.put(Account::new(ID, 2)).await);
+    assert_fails_naming(put.await, Unreadable, advice);
     let found = scene.inspect().await?;
     assert!(!found.is_hash && found.record.is_absent() && found.version.is_none());
-    assert_fails_naming(ours.deposit(1).await, Unreadable, &["another Redis type"]);
-    accounts.put(Account::new(ID, 1)).await?;
-    assert_eq!((scene.state().await?, hours_left(&scene.inspect().await?)), ((1, 1), Some(1)));
+    assert_eq!(scene.fixture.messages(&found.key).await.len(), 1);
 
-    // This time the store remembers the entity that was there.
-    make_stream().await?;
-    ours.transaction(async |tx| tx.put(Account::new(ID, 2)).await).await?;
-    assert_eq!(scene.state().await?, (2, 1));
-    make_stream().await?;
     assert!(accounts.delete(&ID).await?);
     assert!(accounts.inspect(&ID).await?.is_none());
     Ok(())

@@ -63,7 +63,8 @@ fn without_version(key: &Key, record: &Record) -> Error {
     if !record.is_other_type() {
         return garbled(key, Record::VERSION_FIELD, "a version");
     }
-    let message = "the key holds another Redis type (WRONGTYPE): `put` replaces it with a hash";
+    let message = "the key holds another Redis type (WRONGTYPE), so it may be another program's: \
+                   give this type another `prefix`, or `delete` the key if nothing needs it";
     Error::at(key, ErrorKind::Unreadable, message)
 }
 

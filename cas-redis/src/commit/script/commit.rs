@@ -189,7 +189,6 @@ fn pack_step(
             options.add("turn").integer(turn.get());
             options.flag("ends_turn", step.ends_turn);
         }
-        options.flag("retype", version.is_some() && expected.is_other_type());
         if step.reindex().is_some() {
             sites.pack_reindex(options.add("reindex"), step);
         }

@@ -14,7 +14,6 @@ local VALUES = 2 -- after this, the values that its layout expects, and then fie
 -- Options   more       how many of the following steps belong to the same commit
 --           remove     fields to remove
 --           replace    remove every field that the step does not set
---           retype     remove the key first, since it is no hash
 --           ttl        milliseconds, or -1 for no expiry
 --           delete     remove the key
 --           append     the key is a stream, and the fields are an entry
@@ -130,10 +129,6 @@ local function commit_runner(items, layouts, turns, statuses)
       call('XADD', key, '*', unpack(items, from, to))
       wrote = true
       return
-    end
-    if options.retype then
-      call('DEL', key)
-      wrote = true
     end
     -- Set before removing: a key that vanishes for a moment loses its expiry, or in a migrating slot
     -- its life.

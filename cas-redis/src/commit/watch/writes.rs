@@ -19,9 +19,6 @@ pub(super) fn apply(pipeline: &mut Pipeline, commit: &Commit, records: &[Record]
 }
 
 fn change_fields(pipeline: &mut Pipeline, step: &Step, update: &Update, old: &Record) {
-    if old.is_other_type() {
-        pipeline.cmd("DEL").arg(step.key.as_str());
-    }
     pipeline.cmd("HSET").arg(step.key.as_str());
     if let Some(version) = update.record.version() {
         pipeline.arg(Record::VERSION_FIELD).arg(version.to_bytes().as_ref());
