@@ -46,7 +46,7 @@ impl<'a> Call<'a> {
         let id = context.engine.with(|state| state.admit_call())?;
         let deadline = started + context.policy.deadline;
         Ok(Self {
-            span: tracing::debug_span!("cas", operation, key = key.as_str()),
+            span: tracing::debug_span!("cas", operation, key = key.abridged().to_string()),
             context,
             topic,
             key,

@@ -63,7 +63,7 @@ impl Caller<'_> {
     }
 
     fn deadlock(self, wanted: &Key) -> Error {
-        let held: Vec<&str> = self.enclosing_leases().map(Key::as_str).collect();
+        let held: Vec<_> = self.enclosing_leases().map(|it| it.abridged().to_string()).collect();
         let message = format!(
             "deadlock: this write is inside `update_locked` on {}, and whoever has the lease here \
              is waiting for that one; nest leases in one order everywhere, or use a transaction",

@@ -75,7 +75,7 @@ impl Origin {
              another partition or Cluster slot: give it the `#[versioned(hash_tag)]` of the commit \
              that published the message, or make the change with \
              `transaction_once(&delivery.id(), ..)` and then call `delivery.ack()`",
-            self.stream
+            self.stream.abridged()
         );
         Err(Error::at(key, ErrorKind::InvalidInput, message))
     }
@@ -97,17 +97,17 @@ impl Context {
 
     /// Refuses a commit on two keys that their own names have placed, unless it is sure to be atomic.
     pub(super) fn check_same_slot(&self, key: &Key, other: &Key) -> Result<()> {
-        let backend = &self.engine.backend;
+        let (backend, shown) = (&self.engine.backend, other.abridged());
         let message = if !self.namespace().belong_together(key, other) {
             format!(
-                "cannot be in one commit with {other}, since only a shared hash tag keeps keys in \
+                "cannot be in one commit with {shown}, since only a shared hash tag keeps keys in \
                  one partition: give both the same tag, with `#[versioned(hash_tag)]` on an id field \
                  or braces in a `prefix`, or pass a message from one commit to the next (an outbox \
                  without braces in its name is in every partition)"
             )
         } else if backend.slot_of(key) != backend.slot_of(other) {
             format!(
-                "cannot be in one commit with {other}, which is in another Cluster slot: give both the \
+                "cannot be in one commit with {shown}, which is in another Cluster slot: give both the \
                  same tag, with `#[versioned(hash_tag)]` on an id field or `{{braces}}` in an outbox's name \
                  (an entity with `key` has its tag unescaped, as `Outbox::verbatim` does); with \
                  `Settings::partitions`, an outbox needs no tag"

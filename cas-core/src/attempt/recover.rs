@@ -105,7 +105,7 @@ impl Call<'_> {
     fn warn_if_starving(&self, standing: Standing) {
         let History { setbacks: losses, age: waited, .. } = self.progress.history;
         if standing >= Standing::Turn && waited >= BADLY_CONTENDED && self.context.may_warn() {
-            let key = self.key.as_str();
+            let key = self.key.abridged().to_string();
             tracing::warn!(
                 parent: &self.span, key, losses, ?waited,
                 "a call keeps losing on a contended key"

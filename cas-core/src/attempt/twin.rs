@@ -13,7 +13,7 @@ impl Caller<'_> {
         let unescaped = || codec::unescaped_key::<T>(namespace.prefix_of(self.key), self.key);
         let Some(theirs) = record.is_absent().then(unescaped).flatten() else { return Ok(()) };
         // Spelt otherwise, it may be in another partition.
-        let key = &namespace.key(namespace.name_of(&theirs));
+        let key = &namespace.key(namespace.name_of(&theirs)).with_ids(codec::ids_in::<T>);
         let topic = self.context.catalog.enter::<T>()?.index;
         let found = Box::pin(Caller { key, ..self }.read(topic)).await?;
         codec::refuse_misplaced::<T>(namespace.prefix_of(key), key, &found)

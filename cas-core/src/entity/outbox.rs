@@ -104,6 +104,6 @@ impl<M> Clone for Outbox<M> {
 
 impl<M> fmt::Debug for Outbox<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Outbox").field(&self.name).finish()
+        f.debug_tuple("Outbox").field(&Key::from(self.name()).abridged().to_string()).finish()
     }
 }

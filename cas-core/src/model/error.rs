@@ -9,7 +9,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed, and whether it may have written anything.
 ///
-/// Messages name keys and fields, never stored values or passwords.
+/// Messages name keys and fields, never stored values or passwords. They show keys
+/// [abridged](Key::abridged), since an id may be a secret.
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -81,6 +82,11 @@ impl Error {
 
     /// An error of `kind` that concerns `key`.
     pub fn at(key: &Key, kind: ErrorKind, message: impl Into<String>) -> Self {
+        let mut message = message.into();
+        // A server's own words may quote the key.
+        if message.contains(key.as_str()) {
+            message = message.replace(key.as_str(), &key.abridged().to_string());
+        }
         Self::new(kind, message).with(|details| details.key = Some(key.clone()))
     }
 
@@ -112,7 +118,7 @@ impl Error {
         self.0.kind
     }
 
-    /// The key that this error concerns, if it concerns one.
+    /// The whole key that this error concerns, if it concerns one.
     pub fn key(&self) -> Option<&Key> {
         self.0.key.as_ref()
     }
@@ -146,7 +152,7 @@ impl RefUnwindSafe for Error {}
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(key) = self.key() {
-            write!(f, "{key}: ")?;
+            write!(f, "{}: ", key.abridged())?;
         }
         let written = match self.kind() {
             ErrorKind::OutcomeUnknown => "the change may have been written",

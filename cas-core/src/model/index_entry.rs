@@ -61,9 +61,8 @@ impl<'a> IndexEntry<'a> {
 
     /// The key of its entity, in the partition whose keys begin with `root`.
     pub(crate) fn key_in(self, root: &str) -> Option<Key> {
-        Some(Key([root, self.scope()?, str::from_utf8(self.split()?.1).ok()?]
-            .into_iter()
-            .collect()))
+        let parts = [root, self.scope()?, str::from_utf8(self.split()?.1).ok()?];
+        Some(Key::new(compact_str::CompactString::from_iter(parts)))
     }
 
     pub(crate) fn up_to_name(self) -> &'a [u8] {

@@ -1,5 +1,6 @@
 //! The plain data that every other layer speaks in.
 
+mod abridged;
 mod addition;
 mod entry;
 mod error;
@@ -19,6 +20,7 @@ mod text_form;
 mod ttl;
 mod version;
 
+pub(crate) use abridged::IdFinder;
 pub use addition::Addition;
 pub use entry::{Entry, EntryFields, EntryId};
 pub use error::{Error, ErrorKind, Result};
@@ -33,7 +35,7 @@ pub use policy::RetryPolicy;
 pub use record::Record;
 pub use scope::Scope;
 pub use settings::Settings;
-pub(crate) use settings::{HELPER_PREFIX, MAX_COMMIT_ITEMS, MAX_COMMIT_SIZE};
+pub(crate) use settings::{HELPER_PREFIX, MAX_COMMIT_ITEMS, MAX_COMMIT_SIZE, SCOPE_PREFIX};
 pub use stats::Stats;
 pub(crate) use text_form::serde_as_text;
 pub use ttl::Ttl;

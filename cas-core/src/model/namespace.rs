@@ -167,7 +167,7 @@ impl Namespace {
     fn join(&self, tag: &str, name: &str) -> Key {
         let mut key = CompactString::with_capacity(self.0.text.len() + tag.len() + name.len());
         key.extend([self.root(), tag, self.scope(), name]);
-        Key(key)
+        Key::new(key)
     }
 }
 
@@ -202,6 +202,7 @@ impl fmt::Display for KeyPrefix {
 
 impl fmt::Debug for Namespace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.keys_from("").to_string(), f)
+        let start = Key::new(self.keys_from("").to_string());
+        fmt::Debug::fmt(&start.abridged().to_string(), f)
     }
 }

@@ -5,6 +5,9 @@ use crate::model::{Error, ErrorKind, Namespace, Result, RetryPolicy, Ttl};
 /// The key prefix of receipts and other helper keys, which no entity may use.
 pub(crate) const HELPER_PREFIX: &str = "_cas";
 
+/// The first segment, after the namespace, of every key in a scope.
+pub(crate) const SCOPE_PREFIX: &str = "_scope";
+
 /// The most entities and messages in one commit.
 pub(crate) const MAX_COMMIT_ITEMS: usize = 4096;
 

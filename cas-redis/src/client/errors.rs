@@ -153,7 +153,7 @@ impl Rejection {
     }
 
     pub fn describe(&self) -> (ErrorKind, String) {
-        let text = &self.text;
+        let text = &with_abridged_keys(&self.text);
         match self.reason {
             Reason::Moved | Reason::Ask | Reason::Busy | Reason::NoScript => {
                 (ErrorKind::Unavailable, format!("the server cannot serve this now: {text}"))
@@ -202,6 +202,15 @@ impl Rejection {
 /// An unknown command is echoed with its arguments, which hold stored values or a password.
 fn without_arguments(text: &str) -> &str {
     text.split(", with args").next().unwrap_or(text)
+}
+
+/// Servers put keys in single quotes, and one may belong to another call of the batch.
+fn with_abridged_keys(text: &str) -> String {
+    let pieces = text.split('\'').map(|piece| match piece.contains(':') && !piece.contains(' ') {
+        true => Key::from(piece).abridged().to_string(),
+        false => piece.to_owned(),
+    });
+    pieces.collect::<Vec<_>>().join("'")
 }
 
 /// Why a pipeline got no replies.
@@ -257,6 +266,13 @@ mod tests {
         ] {
             assert_eq!(Rejection::parse(text).reason, reason, "{text}");
         }
+    }
+
+    #[test]
+    fn a_quoted_key_is_abridged() {
+        let text =
+            "NOPERM User app has no permissions to access the 'login:9f86d081884c7d659a2f' key";
+        assert!(Rejection::parse(text).describe().1.ends_with("the 'login:9f86d…' key"));
     }
 
     #[test]

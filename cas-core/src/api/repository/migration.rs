@@ -90,7 +90,7 @@ impl<'a> Tally<'a> {
     }
 
     pub fn count_duplicate(&mut self, duplicate: Error, holder: &Key) {
-        let message = format!("{} as {holder}", duplicate.message());
+        let message = format!("{} as {}", duplicate.message(), holder.abridged());
         self.report.duplicates += 1;
         self.report.keep(duplicate.with_message(message));
     }

@@ -17,8 +17,8 @@ use crate::backend::index::{
     Entries, IndexEntry, IndexKeys, Indexing, Keeps, Lookup, Reindex, Sought, Span, Status,
 };
 use crate::backend::{Action, Check, Scope, Step, Ttl, Update};
-use crate::entity::codec::{KeyKind, SCOPE_PREFIX};
-use crate::model::{Error, ErrorKind, Key, Patch, Record, Result, Version};
+use crate::entity::codec::KeyKind;
+use crate::model::{Error, ErrorKind, Key, Patch, Record, Result, SCOPE_PREFIX, Version};
 
 /// Gets the result of [`Indexes::open_alone`], which is under way for as long as it has a sender.
 pub(super) type Opening = watch::Receiver<Option<Result<()>>>;

@@ -104,8 +104,10 @@ impl Indexes {
             // Entities that expire meanwhile are not waited for, or a busy type would never be counted.
             let elapsed = Duration::from_millis(began.elapsed().as_millis() as u64);
             let found = self.look_up_in(index, &lookups).await?;
-            let expired =
-                sites.iter().zip(&found).flat_map(|(site, it)| expired(site, it, elapsed));
+            let expired = sites
+                .iter()
+                .zip(&found)
+                .flat_map(|(site, it)| expired(self.family, site, it, elapsed));
             let expired: Vec<Suspect> = expired.collect();
             if expired.is_empty()
                 || self.mend_patiently(expired, self.reader_mends(&found)).await? == 0
@@ -140,10 +142,15 @@ impl Indexes {
 }
 
 /// The entities that were due to expire at least `ago` ago. The backend counts whole milliseconds.
-fn expired(site: &Site, found: &Found, ago: Duration) -> impl Iterator<Item = Suspect> {
+fn expired(
+    family: &Family,
+    site: &Site,
+    found: &Found,
+    ago: Duration,
+) -> impl Iterator<Item = Suspect> {
     let due = found.expired.iter().filter(move |(_, it)| *it + Duration::from_millis(1) >= ago);
     due.map(|(owner, _)| Suspect {
-        key: Key([&*site.root, owner].concat().into()),
+        key: Key::new([&*site.root, owner].concat()).with_ids(family.ids_in),
         record: Record::default(),
         stale: Entries::default(),
     })

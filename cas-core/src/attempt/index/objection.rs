@@ -49,7 +49,7 @@ impl Indexes {
     /// Only its record tells whether the owner of an entry still has the value.
     async fn challenge(&self, claimant: &Key, root: &str, rival: &Entries) -> Result<()> {
         let entry = rival.iter().next().unwrap_or(IndexEntry::SENTINEL);
-        let Some(key) = entry.key_in(root) else {
+        let Some(key) = entry.key_in(root).map(|it| it.with_ids(self.family.ids_in)) else {
             return Err(self.family.duplicate(claimant, entry));
         };
         let record = self.read(slice::from_ref(&key)).await?.remove(0);

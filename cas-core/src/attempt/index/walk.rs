@@ -80,7 +80,7 @@ impl Walk {
             let entry = ahead.pop_front().unwrap_or_default();
             last = match IndexEntry(&entry).key_in(&site.root) {
                 Some(key) => {
-                    hits.push(Hit { entry, key });
+                    hits.push(Hit { entry, key: key.with_ids(indexes.family.ids_in) });
                     None
                 }
                 None => Some(entry),

@@ -58,6 +58,6 @@ impl IndexKeys {
     }
 
     fn key(root: &str, kind: &str, family: &Family) -> Key {
-        Key([root, HELPER_PREFIX, ":", kind, ":", family.name].concat().into())
+        Key::new([root, HELPER_PREFIX, ":", kind, ":", family.name].concat())
     }
 }

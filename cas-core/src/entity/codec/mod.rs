@@ -40,9 +40,9 @@ pub use bincode::{Bincode, JsonInBincode};
 pub(crate) use draft::Draft;
 pub use format::{FieldVisitor, Storable};
 pub(crate) use id::{
-    KeyKind, SCOPE_PREFIX, escape_hash_tag, escape_text, is_misplaced, is_reserved_key, key_in,
-    key_kind, key_of, keys_begin, leading_scopes, may_hold_another, refuse_misplaced,
-    refuse_other_entity, refuse_sibling, request_segment, scope_namespace, unescaped_key,
+    KeyKind, escape_hash_tag, escape_text, ids_in, is_misplaced, is_reserved_key, key_in, key_kind,
+    key_of, keys_begin, leading_scopes, may_hold_another, refuse_misplaced, refuse_other_entity,
+    refuse_sibling, request_segment, scope_namespace, unescaped_key,
 };
 pub use id::{KeyWriter, spelling};
 pub use json::Json;

@@ -5,7 +5,9 @@ use std::any::TypeId;
 use super::{Values, encoding_of};
 use crate::entity::Versioned;
 use crate::entity::codec::{self, KeyKind};
-use crate::model::{Entries, Error, ErrorKind, IndexId, Key, MAX_VALUES_LEN, Record, Result};
+use crate::model::{
+    Entries, Error, ErrorKind, IdFinder, IndexId, Key, MAX_VALUES_LEN, Record, Result,
+};
 
 /// What the derive learned about one index.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +44,7 @@ pub struct Family {
     /// What the names of the entities begin with.
     pub(crate) names_begin: fn() -> String,
     pub(crate) key_kind: fn(&str, &Key) -> KeyKind,
+    pub(crate) ids_in: IdFinder,
     pub(crate) entries_in: fn(KeyParts<'_>, &Record) -> Result<Entries>,
 }
 
@@ -73,6 +76,7 @@ impl Family {
                 type_id: TypeId::of::<T>,
                 names_begin: || codec::keys_begin::<T>(""),
                 key_kind: codec::key_kind::<T>,
+                ids_in: codec::ids_in::<T>,
                 entries_in: entries_in::<T>,
             }
         }

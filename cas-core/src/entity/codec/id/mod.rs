@@ -9,6 +9,7 @@ mod pattern;
 
 use std::borrow::Borrow;
 use std::fmt::Display;
+use std::iter;
 
 use arrayvec::ArrayVec;
 use serde::Serialize;
@@ -26,13 +27,10 @@ use super::guard::Notes;
 use super::text::{PlainSerializer, is_ambiguous};
 use super::{Buffer, MAX_KEY_LEN, Text};
 use crate::entity::{IdPart, Schema, Versioned};
-use crate::model::{Error, ErrorKind, HELPER_PREFIX, Key, Namespace, Result};
+use crate::model::{Error, ErrorKind, HELPER_PREFIX, Key, Namespace, Result, SCOPE_PREFIX};
 
 /// A key, or a part of one, while it is being written.
 type KeyBytes = ArrayVec<u8, MAX_KEY_LEN>;
-
-/// The first segment, after the namespace, of every key in a scope.
-pub(crate) const SCOPE_PREFIX: &str = "_scope";
 
 /// Whether `name`, a key without its namespace, is among the helper keys or within a scope.
 pub(crate) fn is_reserved_key(name: &str) -> bool {
@@ -77,7 +75,7 @@ pub(crate) fn key_in<T: Versioned>(namespace: &Namespace, id: &T::Id<'_>) -> Res
     if namespace.partitions().is_none() {
         return key_of::<T>(namespace.untagged(), id);
     }
-    let key = namespace.key(key_of::<T>("", id)?.as_str());
+    let key = namespace.key(key_of::<T>("", id)?.as_str()).with_ids(ids_in::<T>);
     // Spelling it again finds the part that makes it too long.
     if key.as_str().len() > MAX_KEY_LEN {
         key_of::<T>(namespace.prefix_of(&key), id)
@@ -99,7 +97,22 @@ pub(crate) fn key_of<T: Versioned>(namespace: &str, id: &T::Id<'_>) -> Result<Ke
         pattern::check(&T::SCHEMA, literals, &writer.key[namespace.len()..], &writer.lengths)
             .map_err(|(part, cause)| writer.refuse(part, cause))?;
     }
-    Ok(str::from_utf8(&key).expect("invalid UTF-8 was escaped or refused").into())
+    let text = str::from_utf8(&key).expect("invalid UTF-8 was escaped or refused");
+    Ok(Key::new(text).with_ids(ids_in::<T>))
+}
+
+/// The text of each id field in `key`, which is a key of `T` in any namespace.
+pub(crate) fn ids_in<T: Versioned>(key: &str) -> Option<Vec<&str>> {
+    let (schema, start) = (&T::SCHEMA, keys_begin::<T>(""));
+    // The namespace is not known here, so the name may begin after any colon.
+    let after_colons = key.match_indices(':').map(|(at, _)| &key[at + 1..]);
+    let mut names = iter::once(key).chain(after_colons).filter(|name| name.starts_with(&start));
+    let Some(literals) = schema.pattern else {
+        let name = names.clone().find(|name| escaped::owns(schema, name)).or(names.next())?;
+        let segments = name[start.len()..].splitn(schema.id.len(), ':');
+        return Some(segments.map(|it| it.trim_matches(['{', '}'])).collect());
+    };
+    names.find_map(|name| pattern::split(schema, literals, name, IdPart::reads))
 }
 
 /// What every key of `T` begins with.
