@@ -1,9 +1,11 @@
 use std::borrow::Borrow;
-use std::fmt;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, iter};
 
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::BoxFuture;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -50,8 +52,39 @@ impl Transaction {
         &'a self,
         ids: impl IntoIterator<Item: AsId<T::Id<'a>> + 'a>,
     ) -> BoxFuture<'a, Result<Vec<Option<Stored<T>>>>> {
-        let get = |id| async move { self.get(AsId::as_id(&id)).await };
-        Box::pin(try_join_all(ids.into_iter().map(get)))
+        let ids = self.ids_up_to_the_limit::<T, _>(ids);
+        let get = |(place, id)| async move { (place, self.get::<T>(AsId::as_id(&id)).await) };
+        let mut entities = Vec::from_iter(iter::repeat_with(|| None).take(ids.len()));
+        let mut reads = FuturesUnordered::from_iter(ids.into_iter().enumerate().map(get));
+        Box::pin(async move {
+            // Any failure ends them all at once, or the others would read on past the limit.
+            while let Some((place, entity)) = reads.next().await {
+                entities[place] = entity?;
+            }
+            Ok(entities)
+        })
+    }
+
+    /// The ids, up to the first that is sure to be one entity too many. Repeats count once.
+    fn ids_up_to_the_limit<'a, T: Versioned, I: AsId<T::Id<'a>>>(
+        &self,
+        ids: impl IntoIterator<Item = I>,
+    ) -> Vec<I> {
+        let mut ids = ids.into_iter().fuse();
+        let mut taken = Vec::from_iter(ids.by_ref().take(Self::MAX_ITEMS));
+        let mut keys = HashSet::new();
+        let key_of = |id: &I| self.0.key_of::<T>(id.as_id()).ok();
+        for id in ids {
+            if keys.is_empty() {
+                keys.extend(taken.iter().map(key_of));
+            }
+            keys.insert(key_of(&id));
+            taken.push(id);
+            if keys.len() > Self::MAX_ITEMS || keys.contains(&None) {
+                break;
+            }
+        }
+        taken
     }
 
     /// The general form of a write: makes the [`Change`] that `decide` makes of the current entity,
@@ -95,21 +128,20 @@ impl Transaction {
 
     /// Stores a new entity, or fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
     pub async fn create<T: Versioned>(&self, value: T) -> Result<()> {
-        let change = Change::write(value.clone()).when(Condition::Absent);
         // Others would queue for as long as the read took, so it is left to the commit's check.
         let guess = if self.0.has_lock() { Guess::Absent } else { Guess::Recent };
-        self.overwrite(value.id().borrow(), guess, change).await
+        self.overwrite(guess, Change::write(value).when(Condition::Absent)).await
     }
 
     /// Stores `value` over any record, as [`Repository::put`](crate::Repository::put) does.
     pub async fn put<T: Versioned>(&self, value: T) -> Result<()> {
-        self.overwrite(value.id().borrow(), Guess::Recent, Change::write(value.clone())).await
+        self.overwrite(Guess::Recent, Change::write(value)).await
     }
 
     /// Deletes the entity, and says whether it existed.
     pub async fn delete<T: Versioned>(&self, id: &T::Id<'_>) -> Result<bool> {
         let seen = self.0.read::<T>(id, Guess::Recent).await?;
-        self.0.write(&seen, |planner| planner.blindly(Change::<T>::delete()))?;
+        self.0.write(&seen, |planner| planner.blindly(&Change::<T>::delete()))?;
         Ok(!seen.record.is_absent())
     }
 
@@ -130,7 +162,7 @@ impl Transaction {
         outbox: &Outbox<M>,
         message: &M,
     ) -> Result<()> {
-        self.0.publish(outbox.encode(delay, message)?)
+        self.0.publish(|limit| outbox.encode(delay, message, limit))
     }
 
     /// Acknowledges `delivery` in this transaction's commit, which fails unless the message is still
@@ -166,13 +198,9 @@ impl Transaction {
         delivery.ack_in(&self.0)
     }
 
-    async fn overwrite<T: Versioned>(
-        &self,
-        id: &T::Id<'_>,
-        guess: Guess,
-        change: Change<T>,
-    ) -> Result<()> {
-        let seen = self.0.read::<T>(id, guess).await?;
+    async fn overwrite<T: Versioned>(&self, guess: Guess, change: Change<T>) -> Result<()> {
+        let value = change.value().expect("the change writes");
+        let seen = self.0.read::<T>(value.id().borrow(), guess).await?;
         self.0.write(&seen, |planner| planner.overwrite(&change)).map(drop)
     }
 }

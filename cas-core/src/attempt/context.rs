@@ -39,6 +39,7 @@ pub(crate) struct Store {
 impl Context {
     pub fn new(backend: Box<dyn Backend>, settings: Settings) -> Result<Self> {
         let namespace = settings.root_namespace()?;
+        codec::allow_size(settings.max_entity_size);
         let (policy, replicas) = (settings.policy, settings.replicas);
         let store = Store {
             engine: Arc::new(Engine::new(backend, &settings)),

@@ -4,6 +4,7 @@
 //! closure that awaits and a transaction is only the [`Body`] that does so.
 
 mod after;
+mod ahead;
 mod call;
 mod caller;
 mod catalog;

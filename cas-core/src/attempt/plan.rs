@@ -1,5 +1,8 @@
 //! From a typed [`Change`] to the untyped action and effects that a backend can apply.
 
+use std::borrow::Borrow;
+use std::convert::identity;
+
 use super::after::{After, version_in};
 use super::limits::{check_commit_size, check_item_count};
 use super::{Context, Topic};
@@ -90,6 +93,13 @@ impl<'a> Planner<'a> {
         self.plan(opened, decide(old))
     }
 
+    /// Plans a change that is known beforehand, to an entity that must decode. Its value is copied only
+    /// once it is known to fit.
+    pub fn apply<T: Versioned>(&mut self, change: &Change<T>) -> Result<Plan<T>> {
+        let (opened, _) = self.open::<T>()?;
+        self.plan_with(opened, change.lend(), T::clone)
+    }
+
     #[inline]
     pub(super) fn open<T: Versioned>(&mut self) -> Result<(Opened, Option<T>)> {
         codec::refuse_sibling::<T>(self.context.prefix_of(self.key), self.key, self.record)?;
@@ -120,8 +130,8 @@ impl<'a> Planner<'a> {
 
     /// Plans a change that does not depend on the old value, so the old value need not decode.
     pub fn overwrite<T: Versioned>(&mut self, change: &Change<T>) -> Result<Plan<T>> {
-        match self.decide(|_| change.clone()) {
-            Err(error) if error.kind() == ErrorKind::Unreadable => self.blindly(change.clone()),
+        match self.apply(change) {
+            Err(error) if error.kind() == ErrorKind::Unreadable => self.blindly(change),
             plan => plan,
         }
     }
@@ -137,14 +147,14 @@ impl<'a> Planner<'a> {
             return self.overwrite(&change);
         }
         self.scope = Some(self.topic.mapped_fields.clone().trusting(true));
-        self.blindly(change)
+        self.blindly(&change)
     }
 
     /// Plans `change` without decoding the entity. A garbled version counts as number 0.
-    pub fn blindly<T: Versioned>(&mut self, change: Change<T>) -> Result<Plan<T>> {
+    pub fn blindly<T: Versioned>(&mut self, change: &Change<T>) -> Result<Plan<T>> {
         // What is kept is decoded for the caller, and that must not fail after a commit.
         if let Intent::Keep = change.intent {
-            return self.decide(|_| change);
+            return self.apply(change);
         }
         codec::refuse_other_entity::<T>(self.context.prefix_of(self.key), self.key, self.record)?;
         let version = version_in::<T>(self.key, self.record);
@@ -157,7 +167,8 @@ impl<'a> Planner<'a> {
             _ => codec::refuse_newer::<T>(self.key, self.record)?,
         }
         let version = version.unwrap_or_else(|_| Some(Version::fresh(0)));
-        self.plan(Opened { draft: Draft::blind(), version, entries: None }, change)
+        let opened = Opened { draft: Draft::blind(), version, entries: None };
+        self.plan_with(opened, change.lend(), T::clone)
     }
 
     /// Plans to apply `patch`, if there is one, to a record that is present. It must leave
@@ -180,8 +191,19 @@ impl<'a> Planner<'a> {
     #[inline]
     pub(super) fn plan<T: Versioned>(
         &mut self,
-        mut opened: Opened,
+        opened: Opened,
         change: Change<T>,
+    ) -> Result<Plan<T>> {
+        self.plan_with(opened, change, identity)
+    }
+
+    /// `own` makes the caller's entity of the value that is written.
+    #[inline]
+    fn plan_with<T: Versioned, V: Borrow<T>>(
+        &mut self,
+        mut opened: Opened,
+        change: Change<V>,
+        own: impl FnOnce(V) -> T,
     ) -> Result<Plan<T>> {
         let (version, entries) = (opened.version, opened.entries.take());
         if let Some(condition) = change.condition {
@@ -189,7 +211,9 @@ impl<'a> Planner<'a> {
         }
         let (action, after) = match (change.intent, version) {
             (Intent::Write(value, rewrite), _) => {
-                self.write(opened, value, rewrite, change.expiry.unwrap_or(self.expiry))?
+                let expiry = change.expiry.unwrap_or(self.expiry);
+                let (action, version) = self.write::<T>(opened, value.borrow(), rewrite, expiry)?;
+                (action, After::Written(Stored { value: own(value), version }))
             }
             (Intent::Keep, Some(_)) => {
                 let ttl = change.expiry.unwrap_or_default().resolve::<T>(self.key, false)?;
@@ -255,23 +279,35 @@ impl<'a> Planner<'a> {
     fn write<T: Versioned>(
         &mut self,
         Opened { mut draft, version, .. }: Opened,
-        value: T,
+        value: &T,
         rewrite: Rewrite,
         expiry: Expiry,
-    ) -> Result<(Action, After<T>)> {
+    ) -> Result<(Action, Version)> {
         let ttl = expiry.resolve::<T>(self.key, version.is_none())?;
         let patch = draft
-            .patch(self.context.prefix_of(self.key), self.key, self.record, &value, rewrite)
+            .patch(
+                self.context.prefix_of(self.key),
+                self.key,
+                self.record,
+                value,
+                rewrite,
+                self.size_limit(),
+            )
             .inspect_err(|_| self.depend_on_every_field())?;
-        let (action, version) = match (patch, version) {
+        Ok(match (patch, version) {
             (None, Some(version)) => (Action::expire(ttl), version),
             (patch, _) => {
                 let (update, version) =
                     self.update::<T>(patch.unwrap_or_default(), version, ttl)?;
                 (Action::Update(update), version)
             }
-        };
-        Ok((action, After::Written(Stored { value, version })))
+        })
+    }
+
+    /// An entity that is over `max_entity_size` already can still shrink.
+    #[inline]
+    fn size_limit(&self) -> usize {
+        self.context.settings.max_entity_size.max(self.record.size())
     }
 
     /// The update that applies `patch` to an entity at `version`, and the version that it leaves.
@@ -295,9 +331,8 @@ impl<'a> Planner<'a> {
             patch.set(counter, itoa::Buffer::new().format(number).as_bytes());
         }
         let record = self.record.written(&patch, Version::fresh(number));
-        // An entity that is over the limit already can still shrink.
         let (size, limit) = (record.size(), self.context.settings.max_entity_size);
-        if size > limit.max(self.record.size()) {
+        if size > self.size_limit() {
             let message = format!("the entity would be {size} bytes; `max_entity_size` is {limit}");
             return Err(Error::at(self.key, ErrorKind::InvalidInput, message));
         }

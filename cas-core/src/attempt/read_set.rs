@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, timeout_at};
 
 use super::caller::{Caller, Ticket};
-use super::limits::check_item_count;
+use super::limits::{check_commit_size, check_item_count};
 use super::place::Place;
 use super::retry::Standing;
 use super::transaction::Inquiry;
@@ -40,6 +40,8 @@ struct Work {
     effects: Vec<Effect>,
     /// One for each message that the attempt acknowledges.
     inquiries: Vec<Inquiry>,
+    /// The size of the commit so far, with the entities that it only checks.
+    bytes: usize,
     /// A read that failed, so that the closure's result rests on something that cannot be checked.
     unread: Option<Error>,
     has_viewed: bool,
@@ -104,11 +106,15 @@ impl ReadSet {
         entity
     }
 
+    pub fn key_of<T: Versioned>(&self, id: &T::Id<'_>) -> Result<Key> {
+        codec::key_in::<T>(self.context.namespace(), id)
+    }
+
     async fn view<T: Versioned>(&self, id: &T::Id<'_>, guess: Guess) -> Result<Seen> {
         let topic = self.context.catalog.enter::<T>()?;
-        let key = codec::key_in::<T>(self.context.namespace(), id)?;
+        let key = self.key_of::<T>(id)?;
         let admit = |work: &mut Work, key: &Key| {
-            work.make_room(key, 1)?;
+            work.make_room(key, 1, 0)?;
             work.place.admit(&self.context, key)
         };
         self.view_key(key, &topic.mapped_fields, guess, admit).await
@@ -138,14 +144,16 @@ impl ReadSet {
             Some((id, Err(obstacle))) => Some(Box::pin(self.view_after(obstacle, &key, id)).await?),
             None => None,
         };
-        let mut work = self.work()?;
+        let work = &mut *self.work()?;
         work.has_viewed = true;
         let read = work.reads.get_mut(&key).expect("a read stays until the attempt is dropped");
         if let (None, Some(view)) = (&read.viewed, view) {
             // The closure sees versions, so a guess must be right in every field.
             let scope = if view.is_guess { Scope::WHOLE } else { fields.clone() };
             let scope = scope.trusting(fields.trusts_version());
+            work.bytes += view.record.size();
             read.viewed = Some(Viewed { edit: Edit::of(&view, scope), view });
+            check_commit_size(&key, work.bytes)?;
         }
         let viewed = read.viewed.as_mut().ok_or_else(used_too_late)?;
         viewed.edit.scope.widen(fields);
@@ -215,7 +223,8 @@ impl ReadSet {
             Caller::new(&self.context, &self.ticket, key).refuse_if_enclosed()?;
         }
         let mut work = self.work()?;
-        work.make_room(key, plan.as_ref().map_or(0, |plan| plan.effects.len()))?;
+        let (items, bytes) = plan.as_ref().map_or((0, 0), |plan| work.growth(key, plan));
+        work.make_room(key, items, bytes)?;
         let viewed = work.reads.get_mut(key).and_then(|read| read.viewed.as_mut());
         let Some(viewed) = viewed.filter(|viewed| viewed.view.record.version() == record.version())
         else {
@@ -229,15 +238,19 @@ impl ReadSet {
         }
         viewed.edit.then(action, indexing);
         work.effects.extend(effects);
+        work.bytes += bytes;
         drop(work);
         after.into_entity(self.context.prefix_of(key), key, 0)
     }
 
-    pub fn publish(&self, message: Outgoing) -> Result<()> {
+    /// Adds the message that `encode` makes, which is told the most bytes that one may have.
+    pub fn publish(&self, encode: impl FnOnce(usize) -> Result<Outgoing>) -> Result<()> {
+        let message = encode(self.context.settings.max_entity_size)?;
         let (stream, effect) = self.context.effect_of(message)?;
         let mut work = self.work()?;
-        work.make_room(&stream, 1)?;
+        work.make_room(&stream, 1, effect.size())?;
         work.place.admit_stream(&self.context, &stream)?;
+        work.bytes += effect.size();
         work.effects.push(effect);
         Ok(())
     }
@@ -263,7 +276,7 @@ impl ReadSet {
         }
         let mut work = self.work()?;
         if work.effects.iter().filter_map(Effect::take).all(|it| it.guard != ack.guard) {
-            work.make_room(&origin.stream, 1)?;
+            work.make_room(&origin.stream, 1, 0)?;
             work.place.admit_origin(&self.context, origin)?;
             work.effects.push(Effect::Take(Box::new(ack)));
             work.inquiries.push(inquiry);
@@ -290,9 +303,18 @@ impl ReadSet {
 }
 
 impl Work {
-    /// Checks that the transaction can take `items` more entities or messages.
-    fn make_room(&self, key: &Key, items: usize) -> Result<()> {
-        check_item_count(key, self.reads.len() + self.effects.len() + items)
+    /// Checks that the transaction can take `items` more entities or messages, and `bytes` more.
+    fn make_room(&self, key: &Key, items: usize, bytes: usize) -> Result<()> {
+        check_item_count(key, self.reads.len() + self.effects.len() + items)?;
+        check_commit_size(key, self.bytes + bytes)
+    }
+
+    /// The items and the bytes that `plan` would add. An entity counts at its largest.
+    fn growth<T>(&self, key: &Key, plan: &Plan<T>) -> (usize, usize) {
+        let viewed = self.reads.get(key).and_then(|read| read.viewed.as_ref());
+        let before = viewed.map_or(0, |viewed| viewed.edit.size());
+        let grown = plan.action.result().map_or(0, Record::size).saturating_sub(before);
+        (plan.effects.len(), grown + plan.effects.iter().map(Effect::size).sum::<usize>())
     }
 }
 

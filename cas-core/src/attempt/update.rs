@@ -13,7 +13,7 @@ use super::plan::Opened;
 use super::retry::Standing;
 use super::{Attempt, Body, Call, Plan, Planner};
 use crate::engine::{Edit, Guess, KeyId, Keys, Need, Obstacle, Proposal, Run, View};
-use crate::entity::{Change, Expiry, Versioned};
+use crate::entity::{Change, Expiry, Versioned, codec};
 use crate::model::{Error, ErrorKind, Record, Result, Scope, Stored, Version};
 
 /// When [`Repository::apply_async`](crate::Repository::apply_async) takes the entity's turn.
@@ -56,6 +56,27 @@ impl Call<'_> {
         let (after, drift) =
             self.run(&mut PlainUpdate { plan, guess, expiry, entity: PhantomData }).await?;
         after?.into_entity(self.context.prefix_of(&self.key), &self.key, drift)
+    }
+
+    /// [`update`](Self::update) for a caller that has just read `record`, and needs no result.
+    pub async fn update_from<T: Versioned>(
+        &mut self,
+        record: Record,
+        mut plan: impl FnMut(&mut Planner<'_>) -> Result<Plan<T>> + Send,
+    ) -> Result<()> {
+        self.caller().refuse_if_enclosed()?;
+        // The record was real, so a plan that stores nothing needs no commit to check it. A record of
+        // an older schema is sure to be rewritten, and an indexed one to have its entries stored.
+        if T::SCHEMA.indexes.is_empty()
+            && codec::is_current(&T::SCHEMA, &record)
+            && !plan(&mut self.planner(&record, Expiry::Keep))?.writes()
+        {
+            return Ok(());
+        }
+        let replicas = self.context.replicas;
+        self.context.engine.with(|state| state.keys.merger.remember(&self.key, replicas, &record));
+        drop(record);
+        self.update_version(Guess::Recent, Expiry::Keep, plan).await.map(drop)
     }
 
     /// [`update`](Self::update) for a caller that needs only the version.

@@ -68,8 +68,8 @@ pub trait Backend: Send + Sync + 'static {
         self.read(keys).await
     }
 
-    /// Like [`read`](Self::read), for a scan, but it may stop once it has one record and should stop
-    /// once it has `bytes` of them. A long transfer should hold up no other request.
+    /// Like [`read`](Self::read), for many keys of one shard, but it may stop once it has one record
+    /// and should stop once it has `bytes` of them. A long transfer should hold up no other request.
     async fn read_first(&self, keys: &[Key], _bytes: usize) -> Vec<Result<Record>> {
         self.read(keys).await
     }

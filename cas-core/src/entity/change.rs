@@ -3,8 +3,8 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::entity::{Expiry, Outbox, Outgoing};
-use crate::model::{Result, Version};
+use crate::entity::{Expiry, Outbox, Outgoing, codec};
+use crate::model::{MAX_COMMIT_ITEMS, MAX_COMMIT_SIZE, Result, Version};
 
 /// What to do with an entity: keep it, write it or delete it.
 ///
@@ -39,6 +39,7 @@ pub struct Change<T> {
     pub(crate) condition: Option<Condition>,
     pub(crate) expiry: Option<Expiry>,
     pub(crate) messages: Vec<Result<Outgoing>>,
+    message_bytes: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -65,7 +66,7 @@ pub(crate) enum Condition {
 
 impl<T> Change<T> {
     fn new(intent: Intent<T>) -> Self {
-        Self { intent, condition: None, expiry: None, messages: Vec::new() }
+        Self { intent, condition: None, expiry: None, messages: Vec::new(), message_bytes: 0 }
     }
 
     /// Leaves the entity as it is, present or not.
@@ -118,8 +119,24 @@ impl<T> Change<T> {
         outbox: &Outbox<M>,
         message: &M,
     ) -> Self {
-        self.messages.push(outbox.encode(delay, message));
+        // A change with this much is sure to be refused, so it needs no more messages.
+        if self.messages.len() < MAX_COMMIT_ITEMS && self.message_bytes <= MAX_COMMIT_SIZE {
+            let encoded = outbox.encode(delay, message, codec::largest_limit());
+            self.message_bytes += encoded.as_ref().map_or(0, |it| it.message.body.len());
+            self.messages.push(encoded);
+        }
         self
+    }
+
+    /// The same change, with a reference to its value.
+    pub(crate) fn lend(&self) -> Change<&T> {
+        let intent = match &self.intent {
+            Intent::Keep => Intent::Keep,
+            Intent::Write(value, rewrite) => Intent::Write(value, *rewrite),
+            Intent::Delete => Intent::Delete,
+        };
+        let Self { condition, expiry, message_bytes, .. } = *self;
+        Change { intent, condition, expiry, messages: self.messages.clone(), message_bytes }
     }
 
     /// The value that this change writes, if any: for a decorator that validates or audits.

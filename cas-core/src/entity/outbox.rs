@@ -89,9 +89,10 @@ impl<M: Serialize + DeserializeOwned> Outbox<M> {
         codec::decode_message(&self.name().into(), value)
     }
 
-    pub(crate) fn encode(&self, delay: Duration, message: &M) -> Result<Outgoing> {
+    /// Gives up on a message that is well over `limit` bytes.
+    pub(crate) fn encode(&self, delay: Duration, message: &M, limit: usize) -> Result<Outgoing> {
         let stream = Key::from(&*self.stream());
-        let message = Message { body: codec::encode_message(&stream, message)?, stream };
+        let message = Message { body: codec::encode_message(&stream, message, limit)?, stream };
         Ok(Outgoing { message, delay })
     }
 }

@@ -35,7 +35,9 @@ pub use policy::RetryPolicy;
 pub use record::Record;
 pub use scope::Scope;
 pub use settings::Settings;
-pub(crate) use settings::{HELPER_PREFIX, MAX_COMMIT_ITEMS, MAX_COMMIT_SIZE, SCOPE_PREFIX};
+pub(crate) use settings::{
+    DEFAULT_ENTITY_SIZE, HELPER_PREFIX, MAX_COMMIT_ITEMS, MAX_COMMIT_SIZE, SCOPE_PREFIX,
+};
 pub use stats::Stats;
 pub(crate) use text_form::serde_as_text;
 pub use ttl::Ttl;

@@ -14,6 +14,9 @@ pub(crate) const MAX_COMMIT_ITEMS: usize = 4096;
 /// The most bytes in one commit, well below the 512 MiB that Redis accepts in one argument.
 pub(crate) const MAX_COMMIT_SIZE: usize = 256 << 20;
 
+/// The `max_entity_size` of a store that sets none.
+pub(crate) const DEFAULT_ENTITY_SIZE: usize = 16 << 20;
+
 /// A query or a consumer asks every partition, so many more would only slow them.
 const MAX_PARTITIONS: u32 = 1024;
 
@@ -46,7 +49,7 @@ impl Default for Settings {
             partitions: None,
             policy: RetryPolicy::default(),
             replicas: 0,
-            max_entity_size: 16 << 20,
+            max_entity_size: DEFAULT_ENTITY_SIZE,
             max_waiting_calls: 100_000,
             recent_records: 64 << 20,
             request_key_lifetime: Duration::from_secs(24 * 60 * 60),

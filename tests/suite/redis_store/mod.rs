@@ -19,6 +19,9 @@ macro_rules! in_both_modes {
 mod acl;
 mod adoption;
 mod bundles;
+// Other systems do not count mapped memory against the limit on data.
+#[cfg(target_os = "linux")]
+mod capped;
 mod cluster;
 mod connecting;
 mod consumers;

@@ -5,7 +5,7 @@
 
 use std::marker::PhantomData;
 
-use crate::attempt::index::{Hit, Indexes, Suspect, Walk};
+use crate::attempt::index::{Hit, Indexes, Round, Suspect, Walk};
 use crate::attempt::{Context, entity_in};
 use crate::entity::Versioned;
 use crate::entity::index::{IndexSpec, KeyParts, entries_of};
@@ -44,16 +44,14 @@ impl<T: Versioned> Matches<T> {
         self.walk.is_over()
     }
 
-    /// Those among the next `count` entries, in order.
-    pub async fn round(&mut self, count: usize) -> Result<Vec<Match<T>>> {
+    /// Those among the next entries, in order.
+    pub async fn round(&mut self, round: Round) -> Result<Vec<Match<T>>> {
         let unpassed = self.walk.rest().clone();
-        let hits = self.walk.advance(&self.indexes, count).await?;
-        let keys: Vec<Key> = hits.iter().map(|hit| hit.key.clone()).collect();
-        let records = self.indexes.read(&keys).await?;
-        self.record_size = records.iter().map(Record::size).sum::<usize>() / records.len().max(1);
+        let hits = self.walk.read(&self.indexes, round).await?;
+        self.record_size = hits.iter().map(|(_, it)| it.size()).sum::<usize>() / hits.len().max(1);
 
         let (mut matches, mut suspects) = (Vec::with_capacity(hits.len()), Vec::new());
-        for (Hit { entry, key }, record) in hits.into_iter().zip(records) {
+        for (Hit { entry, key }, record) in hits {
             let (entity, entries) = match self.entity_in(&key, &record) {
                 Ok(found) => found,
                 Err(error) => {

@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::attempt::Context;
-use crate::attempt::index::Indexes;
+use crate::attempt::index::{Indexes, Round};
 use crate::entity::{Selection, Versioned};
 use crate::model::{Error, ErrorKind, Result, Span, Stored};
 pub use cursor::Cursor;
 use matches::{Match, Matches};
 
-/// A stream reads about this many bytes at a time, going by the records before.
+/// A stream asks for about this many bytes at a time, going by the records before.
 const ROUND_BYTES: usize = 8 << 20;
 /// Its first round knows no sizes. Each can have this many times more entities than the last.
 const FIRST_ROUND: usize = 16;
@@ -105,11 +105,14 @@ impl<T: Versioned> Query<T> {
                 return Err(Error::new(ErrorKind::InvalidInput, message));
             }
             let mut matches = self.matches()?;
-            let (mut found, mut spare) = (matches.round(limit).await?, 0);
+            let (mut found, mut spare) = (matches.round(Round::Asked(limit)).await?, 0);
             while found.len() < limit && !matches.is_over() {
                 // Stale entries come in runs, as when many entities expire together.
                 spare = (GROWTH * spare + 1).min(LARGEST_ROUND);
-                found.extend(matches.round(limit - found.len() + spare).await?);
+                let count = limit - found.len() + spare;
+                let round =
+                    if spare > FIRST_ROUND { Round::Ahead(count) } else { Round::Asked(count) };
+                found.extend(matches.round(round).await?);
             }
             let has_more = found.len() > limit || !matches.is_over();
             found.truncate(limit);
@@ -137,7 +140,7 @@ impl<T: Versioned> Query<T> {
             if matches.is_over() {
                 return Ok(None);
             }
-            let found = matches.round(count).await?;
+            let found = matches.round(Round::Ahead(count)).await?;
             let fitting = ROUND_BYTES / matches.record_size.max(1);
             Ok(Some((found, (Ok(matches), fitting.clamp(1, LARGEST_ROUND.min(GROWTH * count))))))
         });

@@ -2,11 +2,11 @@
 //! for, and unique values that two have.
 
 use super::migration::Tally;
-use crate::attempt::index::{Hit, Indexes, Mends, Suspect, Walk};
+use crate::attempt::index::{Hit, Indexes, Mends, Round, Suspect, Walk};
 use crate::entity::index::Family;
-use crate::model::{Entries, IndexEntry, Key, Record, Result, Span};
+use crate::model::{Entries, IndexEntry, Result, Span};
 
-/// A round reads about this many bytes, going by the records before, and so many records at most.
+/// A round asks for about this many bytes, going by the records before, and so many records at most.
 const ROUND_BYTES: usize = 8 << 20;
 const LARGEST_ROUND: usize = 1024;
 
@@ -21,14 +21,12 @@ pub(super) async fn audit(
         let (mut walk, mut count) = (Walk::new(vec![site], None, span.clone(), false), 1);
         let mut holder: Option<Hit> = None;
         while !walk.is_over() {
-            let hits = walk.advance(indexes, count).await?;
-            let keys: Vec<Key> = hits.iter().map(|hit| hit.key.clone()).collect();
-            let records = indexes.read(&keys).await?;
-            let largest = records.iter().map(Record::size).max().unwrap_or_default();
+            let hits = walk.read(indexes, Round::Ahead(count)).await?;
+            let largest = hits.iter().map(|(_, record)| record.size()).max().unwrap_or_default();
             count = (ROUND_BYTES / largest.max(1)).clamp(1, LARGEST_ROUND.min(4 * count));
 
             let mut suspects = Vec::new();
-            for (hit, record) in hits.into_iter().zip(records) {
+            for (hit, record) in hits {
                 let entry = IndexEntry(&hit.entry);
                 if !indexes.entries_in(&hit.key, &record).is_ok_and(|it| it.contains(entry)) {
                     suspects.push(Suspect {

@@ -1,25 +1,30 @@
 //! A store's own migration: each key that a scan finds is read once, and written if it is behind.
 //! The entries of an indexed type are stored afresh on the way.
 
+use std::future::ready;
 use std::pin::pin;
 
 use futures_util::future::{Either, select};
-use futures_util::stream::{FuturesUnordered, Stream, StreamExt};
+use futures_util::stream::{self, FuturesUnordered, Stream, StreamExt, TryStreamExt};
 
 use super::Repo;
 use super::audit::audit;
-use super::migration::{Fate, Migration, Progress, Tally, renew};
+use super::migration::{BYTES_UNDER_WAY, Fate, Migration, Progress, Tally, renew};
 use super::shorthand::BULK_WINDOW;
 use crate::attempt::index::Indexes;
 use crate::attempt::{Call, Plan, Planner, keys_from};
-use crate::engine::Guess;
+use crate::entity::Versioned;
 use crate::entity::codec::{self, KeyKind};
 use crate::entity::index::Family;
-use crate::entity::{Expiry, Versioned};
-use crate::model::{Error, ErrorKind, Key, Result, Span};
+use crate::model::{Error, ErrorKind, Key, Record, Result, Span};
 
-/// The records under way take about this much, going by the largest of late.
-const BYTES_UNDER_WAY: usize = 32 << 20;
+/// A read asks for about this many bytes, going by the largest record of the read before.
+const READ_BYTES: usize = 4 << 20;
+/// The first read knows no sizes.
+const FIRST_KEYS: usize = 16;
+
+/// A key that a scan has found, and what was under it.
+type Found = (Key, KeyKind, Result<Record>);
 
 impl<T: Versioned> Repo<T> {
     pub(super) async fn migrate_all(&self, progress: Progress<'_>) -> Result<Migration> {
@@ -63,23 +68,31 @@ impl<T: Versioned> Repo<T> {
         keys: impl Stream<Item = Result<(Key, KeyKind)>> + Send,
         tally: &mut Tally<'_>,
     ) -> Result<()> {
-        let (mut keys, mut under_way) = (pin!(keys.fuse()), FuturesUnordered::new());
-        let mut window = Window::new(self.store.context.settings.max_waiting_calls);
+        let (mut records, mut under_way) =
+            (pin!(self.read_keys(keys).fuse()), FuturesUnordered::new());
+        // This leaves room for live traffic.
+        let most = (self.store.context.settings.max_waiting_calls / 2).clamp(1, BULK_WINDOW);
+        let mut bytes = 0;
         loop {
-            let has_room = under_way.len() < window.len && !keys.is_done();
+            let has_room = under_way.len() < most && bytes < BYTES_UNDER_WAY && !records.is_done();
             let next = match (has_room, under_way.is_empty()) {
                 (false, true) => return Ok(()),
                 (false, false) => Either::Right(under_way.next().await),
-                (true, true) => Either::Left(keys.next().await),
-                (true, false) => match select(keys.next(), under_way.next()).await {
-                    Either::Left((key, _)) => Either::Left(key),
+                (true, true) => Either::Left(records.next().await),
+                (true, false) => match select(records.next(), under_way.next()).await {
+                    Either::Left((found, _)) => Either::Left(found),
                     Either::Right((done, _)) => Either::Right(done),
                 },
             };
             match next {
-                Either::Left(Some(key)) => under_way.push(self.migrate_key(key?)),
+                Either::Left(Some(found)) => {
+                    let found = found?;
+                    let size = found.2.as_ref().map_or(0, Record::size);
+                    bytes += size;
+                    under_way.push(async move { (self.migrate_key(found).await, size) });
+                }
                 Either::Right(Some((fate, size))) => {
-                    window.note(size);
+                    bytes -= size;
                     tally.count(fate)?;
                 }
                 Either::Left(None) | Either::Right(None) => {}
@@ -87,17 +100,41 @@ impl<T: Versioned> Repo<T> {
         }
     }
 
-    /// An entity of another scope is only indexed. This also gives the size of the record.
-    async fn migrate_key(&self, (key, key_kind): (Key, KeyKind)) -> (Result<Fate>, usize) {
+    /// Each key with its record, from reads that are bounded in bytes.
+    fn read_keys(
+        &self,
+        keys: impl Stream<Item = Result<(Key, KeyKind)>> + Send,
+    ) -> impl Stream<Item = Result<Found>> + Send {
+        // An entity of another scope is only indexed.
+        let is_wanted = |(key, _): &(Key, KeyKind)| {
+            ready(!T::SCHEMA.indexes.is_empty() || self.store.context.other_scope_of(key).is_none())
+        };
+        let start = (Box::pin(keys.try_filter(is_wanted).fuse()), Vec::new(), FIRST_KEYS);
+        let reads = stream::try_unfold(start, move |(mut keys, mut unread, count)| async move {
+            while unread.len() < count
+                && let Some(key) = keys.try_next().await?
+            {
+                unread.push(key);
+            }
+            let named = Vec::from_iter(unread.iter().take(count).map(|(key, _)| key.clone()));
+            let Some(first) = named.first().cloned() else { return Result::Ok(None) };
+            let records = self.begin("migrate", first)?.read_ahead(&named).await?;
+            let largest = records.iter().flatten().map(Record::size).max().unwrap_or_default();
+            let count = (READ_BYTES / largest.max(1)).clamp(1, BULK_WINDOW.min(4 * count));
+            let read = unread.drain(..records.len()).zip(records);
+            let found = Vec::from_iter(read.map(|((key, kind), record)| Ok((key, kind, record))));
+            Ok(Some((stream::iter(found), (keys, unread, count))))
+        });
+        reads.try_flatten()
+    }
+
+    async fn migrate_key(&self, (key, key_kind, record): Found) -> Result<Fate> {
         let (own, is_indexed) = (&self.store.context, !T::SCHEMA.indexes.is_empty());
         let other = own.other_scope_of(&key);
         let (context, is_own) = (other.as_ref().unwrap_or(own), other.is_none());
-        if !is_own && !is_indexed {
-            return (Ok(Fate::Passed), 0);
-        }
-        let (mut fate, mut size) = (Fate::Passed, 0);
+        let mut fate = Fate::Passed;
         let plan = |planner: &mut Planner<'_>| {
-            (fate, size) = (Fate::Passed, planner.record().size());
+            fate = Fate::Passed;
             if planner.record().is_absent() || !planner.admits::<T>(key_kind)? {
                 return Ok(Plan::nothing());
             }
@@ -105,28 +142,7 @@ impl<T: Versioned> Repo<T> {
             fate = if plan.writes() { Fate::Rewritten } else { Fate::Current };
             if is_indexed { planner.with_entries(plan) } else { Ok(plan) }
         };
-        let done = async {
-            let mut call = Call::begin(context, self.topic()?, "migrate", key)?;
-            call.update(Guess::Nothing, Expiry::Keep, plan).await
-        };
-        (done.await.map(|_| fate), size)
-    }
-}
-
-/// How many records may be under way. It starts small, since their sizes are not known yet.
-struct Window {
-    len: usize,
-    /// Leaves room for live traffic.
-    most: usize,
-}
-
-impl Window {
-    fn new(max_waiting_calls: usize) -> Self {
-        Self { len: 1, most: (max_waiting_calls / 2).clamp(1, BULK_WINDOW) }
-    }
-
-    fn note(&mut self, record_size: usize) {
-        let fitting = BYTES_UNDER_WAY / record_size.max(1);
-        self.len = (self.len + 1).min(fitting).clamp(1, self.most);
+        Call::begin(context, self.topic()?, "migrate", key)?.update_from(record?, plan).await?;
+        Ok(fate)
     }
 }

@@ -3,11 +3,15 @@
 use std::borrow::Borrow;
 
 use futures_util::StreamExt;
+use tokio::sync::Semaphore;
 
 use super::Repository;
 use super::shorthand::{BULK_WINDOW, not_forwarded};
 use crate::entity::{Change, Versioned, codec};
 use crate::model::{Error, ErrorKind, Key, Result, Stored};
+
+/// No more is begun while the entities under way take this much.
+pub(super) const BYTES_UNDER_WAY: usize = 16 << 20;
 
 /// Progress is reported after this many records, and logged after a hundred times as many.
 const REPORT_EVERY: u64 = 1000;
@@ -126,7 +130,14 @@ pub(super) async fn migrate_through<T: Versioned>(
     if !T::SCHEMA.indexes.is_empty() {
         return Err(not_forwarded("migrate_with"));
     }
-    let migrate = |found: Result<Stored<T>>| async move {
+    // The scan is bounded, but the entities that it has given would pile up here.
+    let room = &Semaphore::new(BYTES_UNDER_WAY);
+    let admit = |found: Result<Stored<T>>| async move {
+        let size = found.as_ref().map_or(0, |it| codec::rough_size(&it.value));
+        (room.acquire_many(size.min(BYTES_UNDER_WAY) as u32).await, found)
+    };
+    let migrate = |(share, found): (_, Result<Stored<T>>)| async move {
+        let _share = share;
         let Stored { value, version } = found?;
         Ok(match repository.apply(value.id().borrow(), &mut renew).await? {
             Some(after) if after.version == version => Fate::Current,
@@ -134,7 +145,8 @@ pub(super) async fn migrate_through<T: Versioned>(
             None => Fate::Passed,
         })
     };
-    let mut fates = repository.scan().map(migrate).buffer_unordered(BULK_WINDOW).boxed();
+    let mut fates =
+        repository.scan().then(admit).map(migrate).buffer_unordered(BULK_WINDOW).boxed();
     let mut tally = Tally::new::<T>(progress);
     while let Some(fate) = fates.next().await {
         tally.count(fate)?;

@@ -13,7 +13,7 @@ use crate::api::{Query, StoreHandle};
 use crate::attempt::{Call, Locking, Topic, entity_in};
 use crate::engine::Guess;
 use crate::entity::{Change, Condition, Expiry, Increment, Selection, Versioned, codec};
-use crate::model::{Error, Key, Record, Result, RetryPolicy, Stats, Stored};
+use crate::model::{Error, Key, Record, Result, RetryPolicy, Stats, Stored, Version};
 
 /// The [`Repository`] that a store gives for `T`. It is cheap to clone.
 ///
@@ -114,6 +114,20 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         )
     }
 
+    async fn put(&self, value: T) -> Result<Stored<T>> {
+        let mut call = self.begin("put", self.key(value.id().borrow())?)?;
+        let change = Change::write(value);
+        written(
+            call.update(Guess::Recent, self.expiry, |planner| planner.overwrite(&change)).await?,
+        )
+    }
+
+    async fn compare_and_swap(&self, version: &Version, value: T) -> Result<Stored<T>> {
+        let mut call = self.begin("compare_and_swap", self.key(value.id().borrow())?)?;
+        let change = Change::write(value).if_version(*version);
+        written(call.update(Guess::Recent, self.expiry, |planner| planner.apply(&change)).await?)
+    }
+
     /// Where it can, this neither decodes the entity nor compares its fields.
     async fn delete(&self, id: &T::Id<'_>) -> Result<bool> {
         let mut call = self.begin("apply", self.key(id)?)?;
@@ -133,7 +147,7 @@ impl<T: Versioned> Repository<T> for Repo<T> {
 
     async fn apply_blind(&self, id: &T::Id<'_>, change: Change<T>) -> Result<Option<Stored<T>>> {
         let mut call = self.begin("apply_blind", self.key(id)?)?;
-        call.update(Guess::Recent, self.expiry, |planner| planner.blindly(change.clone())).await
+        call.update(Guess::Recent, self.expiry, |planner| planner.blindly(&change)).await
     }
 
     async fn apply_increment(

@@ -11,7 +11,7 @@ use super::Repo;
 use crate::attempt::{KeyPage, entity_in};
 use crate::entity::index::Family;
 use crate::entity::{Versioned, codec};
-use crate::model::{Error, ErrorKind, Key, Record, Result, Stored};
+use crate::model::{Key, Record, Result, Stored};
 
 /// A round asks for about this many bytes, going by the sizes in the round before.
 const ROUND_BYTES: usize = 8 << 20;
@@ -22,8 +22,6 @@ const MOST_KEYS: usize = 2048;
 /// A round is read in chunks, so that one is decoded while the server works on the next.
 const CHUNKS: usize = 3;
 const LEAST_CHUNK_KEYS: usize = 128;
-/// A chunk is cut short here if its records turn out larger than expected.
-const CHUNK_BYTES: usize = 12 << 20;
 
 struct Scan<T: Versioned> {
     repo: Repo<T>,
@@ -78,27 +76,13 @@ impl<T: Versioned> Repo<T> {
 
     /// Reads the first key, and as many of the others as come with it.
     async fn read_chunk(&self, keys: &[Key]) -> Result<Chunk<T>> {
-        let backend = &self.store.context.engine.backend;
-        let is_unavailable = |error: &Error| error.kind() == ErrorKind::Unavailable;
-        let read = || async {
-            let records = backend.read_first(keys, CHUNK_BYTES).await;
-            match records.first() {
-                Some(Err(error)) if is_unavailable(error) => Err(error.clone()),
-                _ => Ok(records),
-            }
-        };
-        let mut records = self.begin("scan", keys[0].clone())?.query(read).await?.into_iter();
-        let mut chunk =
-            Chunk { entities: Vec::with_capacity(records.len()), unread: Vec::new(), bytes: 0 };
-        for key in keys {
-            match records.next() {
-                Some(Ok(record)) => {
-                    chunk.bytes += record.size();
-                    chunk.entities.extend(self.scanned(key, &record).transpose());
-                }
-                Some(Err(error)) if !is_unavailable(&error) => chunk.entities.push(Err(error)),
-                _ => chunk.unread.push(key.clone()),
-            }
+        let records = self.begin("scan", keys[0].clone())?.read_ahead(keys).await?;
+        let (entities, unread) =
+            (Vec::with_capacity(records.len()), keys[records.len()..].to_vec());
+        let mut chunk = Chunk { entities, unread, bytes: 0 };
+        for (key, record) in keys.iter().zip(records) {
+            chunk.bytes += record.as_ref().map_or(0, Record::size);
+            chunk.entities.extend(record.and_then(|it| self.scanned(key, &it)).transpose());
         }
         Ok(chunk)
     }

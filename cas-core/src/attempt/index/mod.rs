@@ -22,7 +22,7 @@ use crate::entity::Versioned;
 use crate::model::{Error, ErrorKind, Key, Record, Result};
 pub(crate) use mend::{Mends, Suspect};
 pub(super) use objection::refuse_shared_claims;
-pub(crate) use walk::{Hit, Walk};
+pub(crate) use walk::{Hit, Round, Walk};
 
 /// A handle on the indexes of one type.
 #[derive(Clone)]
@@ -75,6 +75,11 @@ impl Indexes {
     /// The record under each key.
     pub async fn read(&self, keys: &[Key]) -> Result<Vec<Record>> {
         self.begin("find")?.read_all(keys).await
+    }
+
+    /// The records under the first keys, as many as fit in one read.
+    async fn read_ahead(&self, keys: &[Key]) -> Result<Vec<Record>> {
+        self.begin("find")?.read_ahead(keys).await?.into_iter().collect()
     }
 
     /// A copy for work that serves every caller, and so follows the settings of none.

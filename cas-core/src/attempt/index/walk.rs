@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::{Indexes, Mends, Site};
 use crate::backend::index::{IndexEntry, IndexSpec, Lookup, Sought, Span};
-use crate::model::{Key, Result};
+use crate::model::{Key, Record, Result};
 
 pub(crate) struct Walk {
     /// The index that must be built, if any must.
@@ -29,6 +29,15 @@ struct Source {
 pub(crate) struct Hit {
     pub entry: Vec<u8>,
     pub key: Key,
+}
+
+/// How many entries to pass at most.
+#[derive(Clone, Copy)]
+pub(crate) enum Round {
+    /// A caller has asked for this many entities, whatever their size.
+    Asked(usize),
+    /// This many are a guess, and the round ends early if their records are large.
+    Ahead(usize),
 }
 
 impl Walk {
@@ -59,14 +68,34 @@ impl Walk {
     /// Has the entries that were fetched ahead be fetched again, since the index is changing.
     pub fn refresh(&mut self) {
         if !self.is_over() {
-            self.sources
-                .iter_mut()
-                .for_each(|it| (it.ahead, it.has_more) = (VecDeque::new(), true));
+            self.forget_entries();
         }
     }
 
+    fn forget_entries(&mut self) {
+        self.sources.iter_mut().for_each(|it| (it.ahead, it.has_more) = (VecDeque::new(), true));
+    }
+
+    /// Passes the entries of a round, and gives each with its entity's record.
+    pub async fn read(&mut self, indexes: &Indexes, round: Round) -> Result<Vec<(Hit, Record)>> {
+        let (Round::Asked(count) | Round::Ahead(count)) = round;
+        let unpassed = self.rest.clone();
+        let hits = self.advance(indexes, count).await?;
+        let keys: Vec<Key> = hits.iter().map(|hit| hit.key.clone()).collect();
+        let records = match round {
+            Round::Asked(_) => indexes.read(&keys).await?,
+            Round::Ahead(_) => indexes.read_ahead(&keys).await?,
+        };
+        if let Some(last) = hits[..records.len()].last().filter(|_| records.len() < hits.len()) {
+            self.rest = unpassed;
+            self.rest.pass(IndexEntry(&last.entry), self.descending);
+            self.forget_entries();
+        }
+        Ok(hits.into_iter().zip(records).collect())
+    }
+
     /// Passes up to `count` entries, in one round trip at most.
-    pub async fn advance(&mut self, indexes: &Indexes, count: usize) -> Result<Vec<Hit>> {
+    async fn advance(&mut self, indexes: &Indexes, count: usize) -> Result<Vec<Hit>> {
         // One more tells whether the walk is over.
         self.fetch(indexes, count + 1).await?;
         let (mut hits, mut last, descending) = (Vec::with_capacity(count), None, self.descending);

@@ -55,7 +55,7 @@ impl ReadSet {
         for effect in &mut proposal.effects {
             self.context.bring_effect(effect, &key)?;
         }
-        check_commit_size(&key, proposal.size())?;
+        check_commit_size(&key, proposal.size().max(work.bytes))?;
         // The call has the locks from here on.
         work.is_over = true;
         call.move_to(key, work.reads.values().map(|read| read.id));

@@ -6,11 +6,14 @@ use foldhash::HashMap;
 use smallvec::{SmallVec, smallvec};
 use tokio::sync::oneshot;
 
-use super::{Batch, Dispatcher, FULL_AT_BYTES, JOBS_PER_KEY, Lanes, Sizes};
+use super::{Batch, Dispatcher, FULL_AT_BYTES, FULL_AT_KEYS, JOBS_PER_KEY, Lanes, Sizes};
 use crate::backend::Backend;
 use crate::engine::fairness::Keys;
 use crate::engine::merge::{KeyId, Merger, Tick};
 use crate::model::{ErrorKind, Key, Record, Result};
+
+/// A batch from a long lane stops here, if its records are far larger than those before them.
+const CUT_AT_BYTES: usize = 8 * FULL_AT_BYTES;
 
 type Reply = oneshot::Sender<Result<Record>>;
 
@@ -96,7 +99,20 @@ impl Batch for Reads {
     }
 
     async fn send(&self, backend: &dyn Backend, _replicas: u32) -> Vec<Result<Record>> {
-        if self.is_large { backend.read_large(&self.keys) } else { backend.read(&self.keys) }.await
+        if self.is_large {
+            return backend.read_large(&self.keys).await;
+        }
+        if self.len() <= *FULL_AT_KEYS.start() {
+            return backend.read(&self.keys).await;
+        }
+        // The callers of the keys that are left unread ask again, and by then the sizes are known.
+        let mut records = backend.read_first(&self.keys, CUT_AT_BYTES).await;
+        if let Some(Err(outage)) = records.last().cloned()
+            && outage.kind() == ErrorKind::Unavailable
+        {
+            records.resize(self.len(), Err(outage));
+        }
+        records
     }
 
     fn settle(&self, records: &[Result<Record>], sent: Tick, keys: &mut Keys) {

@@ -64,7 +64,7 @@ impl Edit {
         self.indexing.as_ref()?.reindex.as_deref()
     }
 
-    pub(super) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.size
     }
 }

@@ -24,6 +24,11 @@ pub(super) struct Baseline {
     end: usize,
 }
 
+/// About how many bytes the fields of `entity` take.
+pub(crate) fn rough_size<T: Versioned>(entity: &T) -> usize {
+    Baseline::of(entity).map_or(0, |baseline| baseline.end)
+}
+
 impl Baseline {
     pub(super) fn of<T: Versioned>(old: &T) -> Result<Self> {
         let mut baseline = Self { traces: Vec::with_capacity(CAPACITY), ..Self::default() };

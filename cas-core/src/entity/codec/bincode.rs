@@ -8,6 +8,7 @@ use super::adapter::{Adapter, Own, Through};
 use super::flaw::Flaw;
 use super::format::{Format, Presence};
 use super::guard::{self, Notes};
+use super::room::write_within;
 use super::{Buffer, Json};
 
 /// bincode 2 in its standard configuration: little-endian, with variable-length integers.
@@ -17,9 +18,14 @@ pub struct Bincode;
 impl Format for Bincode {
     const SHARED: bool = false;
 
-    fn encode<A: Adapter>(value: &A::Value, out: &mut Buffer) -> Result<Presence, Flaw> {
-        bincode::serde::encode_into_std_write(Through::<A>(value), out, standard())
-            .map_err(|_| Flaw::Unserializable)?;
+    fn encode_within<A: Adapter>(
+        value: &A::Value,
+        out: &mut Buffer,
+        room: usize,
+    ) -> Result<Presence, Flaw> {
+        write_within(out, room, |out| {
+            bincode::serde::encode_into_std_write(Through::<A>(value), out, standard())
+        })?;
         Ok(Presence::Present)
     }
 
@@ -53,8 +59,14 @@ pub struct JsonInBincode;
 impl Format for JsonInBincode {
     const SHARED: bool = false;
 
-    fn encode<A: Adapter>(value: &A::Value, out: &mut Buffer) -> Result<Presence, Flaw> {
-        let json = serde_json::to_string(&Through::<A>(value)).map_err(|_| Flaw::Unserializable)?;
+    fn encode_within<A: Adapter>(
+        value: &A::Value,
+        out: &mut Buffer,
+        room: usize,
+    ) -> Result<Presence, Flaw> {
+        let mut json = Buffer::new();
+        Json::encode_within::<A>(value, &mut json, room)?;
+        let json = String::from_utf8(json.into_vec()).map_err(|_| Flaw::Unserializable)?;
         Bincode::encode::<Own<String>>(&json, out)
     }
 

@@ -5,6 +5,7 @@ use std::borrow::Borrow;
 use super::baseline::Baseline;
 use super::flatten::{Parts, Transition};
 use super::reader::{Reader, id_fields};
+use super::room::room_for;
 use super::unpacked::Unpacked;
 use super::writer::{Origin, Writer};
 use super::{SCHEMA_FIELD, SHAPE_FIELD, key_of};
@@ -43,7 +44,8 @@ impl Draft {
         let origin = if reader.filled_gaps() { Origin::Incomplete } else { Origin::Complete };
         let foreign = reader.saw_foreign();
         // Without its members, the old value can still be replaced.
-        let parts = const { T::SCHEMA.flattens() }.then(|| Parts::of(key, &old).ok().map(Box::new));
+        let parts = const { T::SCHEMA.flattens() }
+            .then(|| Parts::of(key, &old, usize::MAX).ok().map(Box::new));
         let baseline = Baseline::of(&old)?;
         Ok((Self { origin, baseline, unpacked, foreign, parts: parts.flatten() }, Some(old)))
     }
@@ -62,7 +64,7 @@ impl Draft {
 
     /// The patch that turns `record` into `new`, or `None` if there is nothing to store.
     ///
-    /// It leaves the version and the counter to the caller.
+    /// It leaves the version and the counter to the caller, and gives up soon after `limit` bytes.
     pub(crate) fn patch<T: Versioned>(
         &mut self,
         namespace: &str,
@@ -70,13 +72,15 @@ impl Draft {
         record: &Record,
         new: &T,
         rewrite: Rewrite,
+        limit: usize,
     ) -> Result<Option<Patch>> {
         let (schema, renew) = (&T::SCHEMA, rewrite == Rewrite::IfBehind);
         if let Origin::Absent | Origin::Unknown = self.origin {
             self.unpacked = Unpacked::salvage(schema, record);
         }
         let stored = self.unpacked.as_ref().map_or(record, |unpacked| &unpacked.fields);
-        let mut writer = Writer::new(schema, key, self.origin, stored, &mut self.baseline);
+        let mut writer =
+            Writer::new(schema, key, self.origin, stored, &mut self.baseline, room_for(limit));
         (writer.foreign, writer.renew) = (self.foreign, renew);
         new.__visit(&mut writer)?;
         if writer.id_changed && key_of::<T>(namespace, new.id().borrow())? != *key {
@@ -86,7 +90,8 @@ impl Draft {
         let mut changed = writer.changed;
         let mut patch = writer.finish();
         if const { T::SCHEMA.flattens() } {
-            changed |= self.add_members(namespace, key, stored, new, renew, &mut patch)?;
+            let parts = Parts::of(key, new, room_for(limit))?;
+            changed |= self.add_members::<T>(namespace, key, stored, &parts, renew, &mut patch)?;
         }
         if !(changed || renew && self.unpacked.as_ref().is_some_and(|it| it.upgraded)) {
             return Ok(None);
@@ -98,24 +103,24 @@ impl Draft {
         Ok(Some(patch))
     }
 
-    /// Adds to `patch` what the flattened fields of `new` need, and tells whether they need any.
+    /// Adds to `patch` what the members in `new` need, and tells whether they need any.
     fn add_members<T: Versioned>(
         &self,
         namespace: &str,
         key: &Key,
         stored: &Record,
-        new: &T,
+        new: &Parts,
         renew: bool,
         patch: &mut Patch,
     ) -> Result<bool> {
-        let (schema, old, new) = (&T::SCHEMA, self.parts.as_deref(), &Parts::of(key, new)?);
+        let (schema, old) = (&T::SCHEMA, self.parts.as_deref());
         if old.is_some_and(|old| old.equals(new)) && !(renew && new.has_gaps(stored)) {
             return Ok(false);
         }
         let mut stored = stored.clone();
         stored.apply(patch);
         let read_back = &|fields: &Record| {
-            Parts::of(key, &Reader::new(schema, namespace, key, fields)?.read::<T>()?)
+            Parts::of(key, &Reader::new(schema, namespace, key, fields)?.read::<T>()?, usize::MAX)
         };
         let transition =
             Transition { schema, key, stored: &stored, old, new, complete: renew, read_back };

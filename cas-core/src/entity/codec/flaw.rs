@@ -24,6 +24,8 @@ pub enum Flaw {
     TooDeep,
     /// The id does not fit in a key.
     TooLong,
+    /// The value does not fit in an entity or a message.
+    TooLarge,
     /// The value has no plain text.
     NotScalar,
     /// The type or the format refuses to serialize the value.
@@ -71,6 +73,7 @@ impl fmt::Display for Flaw {
             Self::Trailing => f.write_str("has bytes left over after its value"),
             Self::TooDeep => write!(f, "nests deeper than {MAX_DEPTH} levels"),
             Self::TooLong => write!(f, "takes the key over its limit of {MAX_KEY_LEN} bytes"),
+            Self::TooLarge => f.write_str("needs more room than `max_entity_size` leaves it"),
             Self::NotScalar => {
                 f.write_str("must be a string, number, bool or unit variant, or a newtype of one")
             }

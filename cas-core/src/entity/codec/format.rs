@@ -9,7 +9,7 @@ use super::flaw::Flaw;
 use super::guard::Notes;
 use super::rules::{Fallback, Rules};
 use super::spelling::{loses_digits, proposals};
-use super::trace::trace;
+use super::trace::{trace, trace_within};
 use crate::model::Result;
 
 /// A type that can be a field of an entity.
@@ -59,8 +59,17 @@ pub trait Format {
     /// Whether other clients write this format too, each in its own spelling.
     const SHARED: bool;
 
-    /// Writes `value` to the empty buffer `out`.
-    fn encode<A: Adapter>(value: &A::Value, out: &mut Buffer) -> Result<Presence, Flaw>;
+    /// Writes `value` to the empty buffer `out`, and gives up on a collection at `room` bytes.
+    fn encode_within<A: Adapter>(
+        value: &A::Value,
+        out: &mut Buffer,
+        room: usize,
+    ) -> Result<Presence, Flaw>;
+
+    /// Writes `value`, which is known to be of a bearable size, to the empty buffer `out`.
+    fn encode<A: Adapter>(value: &A::Value, out: &mut Buffer) -> Result<Presence, Flaw> {
+        Self::encode_within::<A>(value, out, usize::MAX)
+    }
 
     /// Reads a value from the front of `bytes`, and leaves the rest there.
     fn take<A: Adapter>(bytes: &mut &[u8], notes: &Notes) -> Result<A::Value, Flaw>;
@@ -74,16 +83,22 @@ pub trait Format {
 
     /// Encodes `value` into `out`, and proves that a read would give it back.
     ///
-    /// Traces are appended to `scratch`.
+    /// Traces are appended to `scratch`. A value that needs more than `room` bytes is too large.
     fn encode_faithfully<A: Adapter>(
         value: &A::Value,
         rules: &Rules<A::Value>,
         out: &mut Buffer,
         scratch: &mut Vec<u8>,
+        room: usize,
     ) -> Result<Presence, Flaw> {
         // First, because the trace limits nesting and the encoders do not.
         let start = scratch.len();
-        trace(&Through::<A>(value), scratch)?;
+        if !trace_within(&Through::<A>(value), scratch, room)? {
+            // The whole trace is worth its memory only if the encoding fits.
+            Self::encode_within::<A>(value, &mut Buffer::new(), room)?;
+            scratch.truncate(start);
+            trace(&Through::<A>(value), scratch)?;
+        }
         let mut confirm = |copy: Result<A::Value, Flaw>| {
             rules.confirm::<A>(value, &copy.map_err(|_| Flaw::Unfaithful)?, scratch, start)
         };
@@ -91,7 +106,7 @@ pub trait Format {
         {
             return Ok(Presence::Absent);
         }
-        let presence = Self::encode::<A>(value, out)?;
+        let presence = Self::encode_within::<A>(value, out, room)?;
         confirm(match presence {
             Presence::Present => Self::decode::<A>(out, &Notes::default()),
             Presence::Absent => absent::<A>(rules.default),

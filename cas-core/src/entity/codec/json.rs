@@ -15,6 +15,7 @@ use super::adapter::{Adapter, Through};
 use super::flaw::Flaw;
 use super::format::{Format, Presence};
 use super::guard::{self, Notes};
+use super::room::write_within;
 use super::spelling::quote_decimals;
 use crate::entity::FieldSpec;
 use crate::model::Record;
@@ -26,8 +27,12 @@ pub struct Json;
 impl Format for Json {
     const SHARED: bool = true;
 
-    fn encode<A: Adapter>(value: &A::Value, out: &mut Buffer) -> Result<Presence, Flaw> {
-        serde_json::to_writer(out, &Through::<A>(value)).map_err(|_| Flaw::Unserializable)?;
+    fn encode_within<A: Adapter>(
+        value: &A::Value,
+        out: &mut Buffer,
+        room: usize,
+    ) -> Result<Presence, Flaw> {
+        write_within(out, room, |out| serde_json::to_writer(out, &Through::<A>(value)))?;
         Ok(Presence::Present)
     }
 

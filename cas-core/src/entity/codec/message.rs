@@ -3,13 +3,18 @@
 use super::adapter::Own;
 use super::format::{Format, Storable};
 use super::guard::Notes;
+use super::room::room_for;
 use super::rules::Rules;
 use super::{Buffer, Json};
 use crate::model::{Key, Message, Result};
 
-pub(crate) fn encode_message<M: Storable>(stream: &Key, message: &M) -> Result<Vec<u8>> {
-    let mut encoded = Buffer::new();
-    Json::encode_faithfully::<Own<M>>(message, &Rules::NONE, &mut encoded, &mut Vec::new())
+pub(crate) fn encode_message<M: Storable>(
+    stream: &Key,
+    message: &M,
+    limit: usize,
+) -> Result<Vec<u8>> {
+    let (mut encoded, room) = (Buffer::new(), room_for(limit));
+    Json::encode_faithfully::<Own<M>>(message, &Rules::NONE, &mut encoded, &mut Vec::new(), room)
         .map_err(|flaw| flaw.unstorable::<M>(stream, Message::FIELD))?;
     Ok(encoded.into_vec())
 }

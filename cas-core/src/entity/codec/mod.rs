@@ -20,6 +20,7 @@ mod likeness;
 mod message;
 mod reader;
 mod result;
+mod room;
 mod rules;
 mod scope;
 mod shape;
@@ -35,6 +36,7 @@ mod versioning;
 mod writer;
 
 pub use adapter::{Adapts, Own, Through, With};
+pub(crate) use baseline::rough_size;
 #[cfg(feature = "bincode")]
 pub use bincode::{Bincode, JsonInBincode};
 pub(crate) use draft::Draft;
@@ -50,6 +52,7 @@ pub(crate) use message::{decode_message, encode_message};
 pub use reader::Reader;
 pub(crate) use reader::decode;
 pub(crate) use result::{decode_result, encode_result, has_result};
+pub(crate) use room::{allow_size, largest_limit};
 pub use rules::{Abilities, Lacking, Rules};
 pub(crate) use scope::mapped_fields;
 pub use shape::{Shape, shape_of};

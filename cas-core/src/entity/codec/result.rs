@@ -6,6 +6,7 @@ use super::adapter::Own;
 use super::flaw::Flaw;
 use super::format::{Format, Storable};
 use super::guard::Notes;
+use super::room::{largest_limit, room_for};
 use super::rules::Rules;
 use super::{Buffer, Json};
 use crate::model::{Error, ErrorKind, Key, Patch, Record, Result};
@@ -24,7 +25,8 @@ pub(crate) fn encode_result<R: Storable>(key: &Key, result: &R) -> Result<Patch>
 
 fn patch_in<F: Format, R: Storable>(field: &str, result: &R) -> Result<Patch, Flaw> {
     let (mut encoded, mut patch) = (Buffer::new(), Patch::default());
-    F::encode_faithfully::<Own<R>>(result, &Rules::NONE, &mut encoded, &mut Vec::new())?;
+    let room = room_for(largest_limit());
+    F::encode_faithfully::<Own<R>>(result, &Rules::NONE, &mut encoded, &mut Vec::new(), room)?;
     patch.set(field, &encoded);
     Ok(patch)
 }

@@ -17,6 +17,21 @@ pub(super) fn trace<V: Serialize>(value: &V, out: &mut Vec<u8>) -> Result<(), Fl
     value.serialize(Tracer { out, depth: MAX_DEPTH, loose: None })
 }
 
+/// Like [`trace`], for a value whose encoding may take `room` bytes. It appends no more than that, and
+/// says whether that was all. Either way it has checked the nesting of the whole value.
+///
+/// A trace can be far longer than an encoding, so only what no format could fit is too large.
+#[inline]
+pub(super) fn trace_within<V: Serialize>(
+    value: &V,
+    out: &mut Vec<u8>,
+    room: usize,
+) -> Result<bool, Flaw> {
+    let mut sink = Capped { end: out.len().saturating_add(room), out, room, is_whole: true };
+    value.serialize(Tracer { out: &mut sink, depth: MAX_DEPTH, loose: None })?;
+    Ok(sink.is_whole)
+}
+
 /// Whether `expected` is the trace of `value`. This copies nothing.
 #[inline]
 pub(super) fn has_trace<V: Serialize>(value: &V, expected: &[u8]) -> bool {
@@ -42,6 +57,12 @@ enum Tag {
 trait Sink {
     fn put(&mut self, bytes: &[u8]);
 
+    /// Is told of a part of the value that takes at least `bytes` in every format.
+    #[inline]
+    fn admit(&mut self, _bytes: usize) -> Result<(), Flaw> {
+        Ok(())
+    }
+
     /// The trace so far, if it is kept.
     fn kept(&mut self) -> &mut [u8] {
         &mut []
@@ -56,6 +77,33 @@ impl Sink for Vec<u8> {
 
     fn kept(&mut self) -> &mut [u8] {
         self
+    }
+}
+
+/// A trace that is kept only until `out` reaches `end`.
+struct Capped<'a> {
+    out: &'a mut Vec<u8>,
+    end: usize,
+    /// What is left for the encoding.
+    room: usize,
+    is_whole: bool,
+}
+
+impl Sink for Capped<'_> {
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) {
+        if self.out.len() + bytes.len() <= self.end {
+            self.out.extend_from_slice(bytes);
+        } else {
+            self.is_whole = false;
+        }
+    }
+
+    #[inline]
+    fn admit(&mut self, bytes: usize) -> Result<(), Flaw> {
+        let Some(room) = self.room.checked_sub(bytes) else { return Err(Flaw::TooLarge) };
+        self.room = room;
+        Ok(())
     }
 }
 
@@ -95,6 +143,12 @@ impl<'a, S: Sink> Tracer<'a, S> {
         self.put(tag, bytes.len().to_ne_bytes())?;
         self.out.put(bytes);
         Ok(())
+    }
+
+    #[inline]
+    fn put_text(&mut self, text: &str) -> Result<(), Flaw> {
+        let text = self.loose.map_or(text, |blur| blur.text(text));
+        self.put_counted(Tag::Str, text.as_bytes())
     }
 
     #[inline]
@@ -170,11 +224,12 @@ impl<'a, S: Sink> Serializer for Tracer<'a, S> {
 
     #[inline]
     fn serialize_str(mut self, text: &str) -> Result<(), Flaw> {
-        let text = self.loose.map_or(text, |blur| blur.text(text));
-        self.put_counted(Tag::Str, text.as_bytes())
+        self.out.admit(text.len())?;
+        self.put_text(text)
     }
 
     fn serialize_bytes(mut self, bytes: &[u8]) -> Result<(), Flaw> {
+        self.out.admit(bytes.len())?;
         self.put_counted(Tag::Bytes, bytes)
     }
 
@@ -275,7 +330,7 @@ macro_rules! compounds {
             type Error = Flaw;
 
             fn $method<V: Serialize + ?Sized>(&mut self, $($name: &str,)? value: &V) -> Result<(), Flaw> {
-                $(self.element($name)?;)?
+                $(self.tracer.put_text($name)?;)?
                 self.element(value)
             }
 
@@ -288,7 +343,6 @@ macro_rules! compounds {
 }
 
 compounds! {
-    SerializeSeq::serialize_element()
     SerializeTuple::serialize_element()
     SerializeTupleStruct::serialize_field()
     SerializeTupleVariant::serialize_field()
@@ -296,11 +350,27 @@ compounds! {
     SerializeStructVariant::serialize_field(name)
 }
 
+impl<S: Sink> ser::SerializeSeq for Compound<'_, S> {
+    type Ok = ();
+    type Error = Flaw;
+
+    fn serialize_element<V: Serialize + ?Sized>(&mut self, value: &V) -> Result<(), Flaw> {
+        self.tracer.out.admit(1)?;
+        self.element(value)
+    }
+
+    #[inline]
+    fn end(self) -> Result<(), Flaw> {
+        self.finish()
+    }
+}
+
 impl<S: Sink> ser::SerializeMap for Compound<'_, S> {
     type Ok = ();
     type Error = Flaw;
 
     fn serialize_key<K: Serialize + ?Sized>(&mut self, key: &K) -> Result<(), Flaw> {
+        self.tracer.out.admit(1)?;
         self.element(key)
     }
 

@@ -212,7 +212,8 @@ fn encode<'b, F: Format, V: Storable>(
     value: &V,
     out: &'b mut Buffer,
 ) -> Result<Option<&'b [u8]>, Flaw> {
-    Ok(F::encode_faithfully::<Own<V>>(value, &Rules::NONE, out, &mut Vec::new())?.of(out))
+    Ok(F::encode_faithfully::<Own<V>>(value, &Rules::NONE, out, &mut Vec::new(), usize::MAX)?
+        .of(out))
 }
 
 impl fmt::Debug for Upgrade<'_> {

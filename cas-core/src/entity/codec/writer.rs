@@ -36,6 +36,8 @@ pub(super) struct Writer<'a> {
     pub renew: bool,
     pub changed: bool,
     pub id_changed: bool,
+    /// The bytes that are left for the fields to come.
+    room: usize,
     patch: Patch,
     /// The fields so far of an entity packed in bincode.
     sequence: Vec<u8>,
@@ -49,6 +51,7 @@ impl<'a> Writer<'a> {
         origin: Origin,
         stored: &'a Record,
         baseline: &'a mut Baseline,
+        room: usize,
     ) -> Self {
         Self {
             schema,
@@ -60,6 +63,7 @@ impl<'a> Writer<'a> {
             renew: false,
             changed: false,
             id_changed: false,
+            room,
             patch: Patch::default(),
             sequence: Vec::new(),
         }
@@ -81,7 +85,9 @@ impl<'a> Writer<'a> {
         rules: &Rules<A::Value>,
     ) -> Result<(), Flaw> {
         let mut out = Buffer::new();
-        let presence = F::encode_faithfully::<A>(value, rules, &mut out, self.baseline.scratch())?;
+        let scratch = self.baseline.scratch();
+        let presence = F::encode_faithfully::<A>(value, rules, &mut out, scratch, self.room)?;
+        self.room = self.room.saturating_sub(out.len());
         if F::SHARED && self.foreign && presence == Presence::Present {
             match spec.find(self.stored) {
                 Some((_, stored @ [_, ..])) => F::respell::<A>(value, rules, stored, &mut out)?,

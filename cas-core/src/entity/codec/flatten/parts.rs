@@ -9,11 +9,12 @@ use super::miss::Miss;
 use crate::entity::codec::Buffer;
 use crate::entity::codec::adapter::{Adapter, Through};
 use crate::entity::codec::flaw::Flaw;
-use crate::entity::codec::format::{FieldVisitor, Format, Presence};
+use crate::entity::codec::format::{FieldVisitor, Format};
 use crate::entity::codec::likeness::{Detail, Likeness};
+use crate::entity::codec::room::write_within;
 use crate::entity::codec::rules::Rules;
 use crate::entity::codec::text::PlainSerializer;
-use crate::entity::codec::trace::trace;
+use crate::entity::codec::trace::{trace, trace_within};
 use crate::entity::{Layout, Schema, Versioned};
 use crate::model::{ErrorKind, Key, Record, Result};
 
@@ -36,9 +37,13 @@ pub(super) struct Part {
 }
 
 impl Parts {
-    /// The members of all flattened fields of `entity`.
-    pub(in crate::entity::codec) fn of<T: Versioned>(key: &Key, entity: &T) -> Result<Self> {
-        let mut collector = Collector { schema: &T::SCHEMA, key, parts: Self::default() };
+    /// The members of all flattened fields of `entity`, unless they need over `room` bytes.
+    pub(in crate::entity::codec) fn of<T: Versioned>(
+        key: &Key,
+        entity: &T,
+        room: usize,
+    ) -> Result<Self> {
+        let mut collector = Collector { schema: &T::SCHEMA, key, parts: Self::default(), room };
         entity.__visit(&mut collector)?;
         Ok(collector.parts)
     }
@@ -55,12 +60,13 @@ impl Parts {
         self.0.iter().any(|(name, part)| has_value(part) && fields.get(name).is_none())
     }
 
-    /// Adds the members of `value`, which is the field at `index`.
+    /// Adds the members of `value`, which is the field at `index`, and takes their bytes from `room`.
     pub(super) fn add<A: Adapter>(
         &mut self,
         schema: &Schema,
         index: usize,
         value: &A::Value,
+        room: &mut usize,
     ) -> Result<(), Miss> {
         /// Leaves it to serde to say what the members of each kind of value are.
         #[derive(Serialize)]
@@ -69,7 +75,7 @@ impl Parts {
             value: V,
         }
         let plain = matches!(schema.layout, Layout::Hash);
-        let splitter = Splitter { parts: self, field: index, plain, name: String::new() };
+        let splitter = Splitter { parts: self, field: index, plain, name: String::new(), room };
         Flat { value: Through::<A>(value) }.serialize(splitter)
     }
 }
@@ -78,6 +84,7 @@ struct Collector<'a> {
     schema: &'static Schema,
     key: &'a Key,
     parts: Parts,
+    room: usize,
 }
 
 impl FieldVisitor for Collector<'_> {
@@ -91,7 +98,7 @@ impl FieldVisitor for Collector<'_> {
     }
 
     fn flattened<A: Adapter>(&mut self, index: usize, value: &A::Value) -> Result<()> {
-        self.parts.add::<A>(self.schema, index, value).map_err(|miss| {
+        self.parts.add::<A>(self.schema, index, value, &mut self.room).map_err(|miss| {
             miss.report::<A::Value>(
                 self.key,
                 ErrorKind::InvalidInput,
@@ -109,19 +116,32 @@ struct Splitter<'a> {
     plain: bool,
     /// The name of the member whose value comes next.
     name: String,
+    room: &'a mut usize,
 }
 
 impl Splitter<'_> {
-    fn part(&self, value: &impl Serialize) -> Result<Part, Flaw> {
+    fn part(&mut self, value: &impl Serialize) -> Result<Part, Flaw> {
         let mut exact = Vec::new();
-        trace(value, &mut exact)?;
-        let json = serde_json::to_vec(value).ok();
-        let mut plain = Buffer::new();
-        let text = match self.plain.then(|| value.serialize(PlainSerializer(&mut plain))) {
-            Some(Ok(Presence::Present)) => Some(plain.to_vec()),
-            Some(Ok(Presence::Absent)) => None,
-            _ => Some(json.clone().ok_or(Flaw::Unserializable)?),
+        let is_whole = trace_within(value, &mut exact, *self.room)?;
+        let (mut plain, mut json) = (Buffer::new(), Buffer::new());
+        let presence =
+            self.plain.then(|| value.serialize(PlainSerializer(&mut plain)).ok()).flatten();
+        // The JSON of a scalar may be longer than the plain text that is stored.
+        let room = if presence.is_some() { usize::MAX } else { *self.room };
+        let written = write_within(&mut json, room, |out| serde_json::to_writer(out, value));
+        let (text, json) = match presence {
+            Some(presence) => {
+                (presence.of(&plain).map(<[u8]>::to_vec), written.ok().map(|()| json))
+            }
+            None => (written.map(|()| Some(json.to_vec()))?, Some(json)),
         };
+        let json = json.map(Buffer::into_vec);
+        *self.room =
+            self.room.saturating_sub(text.as_ref().map_or(0, |it| self.name.len() + it.len()));
+        if !is_whole {
+            exact.clear();
+            trace(value, &mut exact)?;
+        }
         let likeness = Likeness::of(value, Detail::Full)?;
         Ok(Part { field: self.field, trace: exact, likeness, text, json })
     }

@@ -46,7 +46,7 @@ pub(in crate::entity::codec) fn read<A: Adapter>(
         outcome => outcome?,
     };
     if spec.is_open() && schema.fields[index + 1..].iter().any(|later| later.is_open()) {
-        taken.add::<A>(schema, index, &value)?;
+        taken.add::<A>(schema, index, &value, &mut { usize::MAX })?;
     }
     Ok(value)
 }
@@ -89,7 +89,7 @@ fn exact<A: Adapter>(
     rounded: &A::Value,
 ) -> Option<A::Value> {
     let mut ours = Parts::default();
-    ours.add::<A>(schema, 0, rounded).ok()?;
+    ours.add::<A>(schema, 0, rounded, &mut { usize::MAX }).ok()?;
     let quote =
         |member: &Member<'_>| quote_decimals(member.bytes, ours.0.get(member.name)?.text.as_ref()?);
     let quoted: Vec<_> = members.iter().map(quote).collect();

@@ -148,7 +148,9 @@ fn renewed<T: Versioned + Debug + PartialEq>(key: &str, fields: &[(&str, &str)])
     let mut slot = Slot::holding(key, fields);
     let renew = |slot: &Slot| {
         let (mut draft, value) = Draft::open::<T>("", &slot.key, &slot.record).unwrap();
-        draft.patch("", &slot.key, &slot.record, &value.unwrap(), Rewrite::IfBehind).unwrap()
+        draft
+            .patch("", &slot.key, &slot.record, &value.unwrap(), Rewrite::IfBehind, usize::MAX)
+            .unwrap()
     };
     let (before, patch) = (slot.read::<T>().unwrap(), renew(&slot).unwrap_or_default());
     slot.record.apply(&patch);

@@ -56,7 +56,8 @@ impl Slot {
     }
 
     fn commit<T: Versioned>(&mut self, mut draft: Draft, value: &T) -> Result<Vec<String>> {
-        let Some(patch) = draft.patch("", &self.key, &self.record, value, Rewrite::IfChanged)?
+        let Some(patch) =
+            draft.patch("", &self.key, &self.record, value, Rewrite::IfChanged, usize::MAX)?
         else {
             return Ok(Vec::new());
         };

@@ -25,7 +25,11 @@ impl Format for Text {
     const SHARED: bool = true;
 
     #[inline]
-    fn encode<A: Adapter>(value: &A::Value, out: &mut Buffer) -> Result<Presence, Flaw> {
+    fn encode_within<A: Adapter>(
+        value: &A::Value,
+        out: &mut Buffer,
+        room: usize,
+    ) -> Result<Presence, Flaw> {
         match A::serialize(value, PlainSerializer(out)) {
             Ok(Presence::Present) if !is_ambiguous::<A>() => Ok(Presence::Present),
             Ok(Presence::Present) if A::CUSTOM && adapted::reads_back::<A>(value, out) => {
@@ -34,7 +38,7 @@ impl Format for Text {
             Ok(Presence::Absent) if absent::<A>(None).is_ok() => Ok(Presence::Absent),
             Ok(_) | Err(Flaw::NotScalar) => {
                 out.clear();
-                Json::encode::<A>(value, out)
+                Json::encode_within::<A>(value, out, room)
             }
             Err(flaw) => Err(flaw),
         }
