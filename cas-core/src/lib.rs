@@ -70,7 +70,8 @@ pub use entity::{
     Selection, Upgrade, Versioned,
 };
 pub use model::{
-    Error, ErrorKind, Key, Record, Result, RetryPolicy, Settings, Stats, Stored, Version,
+    Error, ErrorCounts, ErrorKind, Key, Record, Result, RetryPolicy, Settings, Stats, Stored,
+    Version,
 };
 
 // Lets the derive's `::cas_core` paths resolve in this crate's own tests.

@@ -1,12 +1,15 @@
 use std::fmt;
 use std::future::Future;
+use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use futures_util::stream::BoxStream;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::failure::Failure;
 use crate::api::{Backlog, Consumer, DeadLetter, Repo, Transaction};
-use crate::attempt::{Context, run_once, run_transaction};
+use crate::attempt::{Context, run_once, run_timed_transaction};
 use crate::backend::Backend;
 use crate::entity::{Outbox, Versioned, codec};
 use crate::model::{Error, Key, Result, RetryPolicy, Settings, Stats};
@@ -79,7 +82,9 @@ impl StoreHandle {
         E: From<Error> + Send,
         F: Future<Output = Result<R, E>> + Send,
     {
-        run_transaction(&self.context, move |read_set| body(Transaction(read_set)))
+        let run =
+            move |read_set| Failure::of_run(body(Transaction(Arc::clone(&read_set))), read_set);
+        run_timed_transaction(&self.context, run).map_err(|it| it.counted(&self.context))
     }
 
     /// A [`transaction`](Self::transaction) that is applied once for each `request_key`, however
@@ -122,7 +127,9 @@ impl StoreHandle {
         F: Future<Output = Result<R, E>> + Send,
     {
         let segment = codec::request_segment(request_key.as_ref());
-        run_once(&self.context, segment, move |read_set| body(Transaction(read_set)))
+        let run =
+            move |read_set| Failure::of_run(body(Transaction(Arc::clone(&read_set))), read_set);
+        run_once(&self.context, segment, run).map_err(|it| it.counted(&self.context))
     }
 
     /// A namespace within this store's, such as a tenant's. It shares the connection, the batches and

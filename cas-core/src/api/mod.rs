@@ -3,6 +3,7 @@
 mod consumer;
 #[cfg(test)]
 mod contention_tests;
+mod failure;
 mod handle;
 mod memory;
 mod query;

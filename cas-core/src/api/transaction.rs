@@ -29,7 +29,7 @@ impl Transaction {
 
     /// The entity, if it exists.
     pub async fn get<T: Versioned>(&self, id: &T::Id<'_>) -> Result<Option<Stored<T>>> {
-        self.0.entity(&self.0.read::<T>(id, Guess::Recent).await?)
+        self.0.noting(self.0.entity(&self.0.read::<T>(id, Guess::Recent).await?))
     }
 
     /// [`get`](Self::get) for each id, in one round trip, with the entities in order.
@@ -95,7 +95,7 @@ impl Transaction {
         decide: impl FnOnce(Option<T>) -> Change<T>,
     ) -> Result<Option<Stored<T>>> {
         let seen = self.0.read::<T>(id, Guess::Recent).await?;
-        self.0.write(&seen, |planner| planner.decide(decide))
+        self.0.noting(self.0.write(&seen, |planner| planner.decide(decide)))
     }
 
     /// Changes the entity in place and gives the closure's result, or fails with
@@ -141,7 +141,7 @@ impl Transaction {
     /// Deletes the entity, and says whether it existed.
     pub async fn delete<T: Versioned>(&self, id: &T::Id<'_>) -> Result<bool> {
         let seen = self.0.read::<T>(id, Guess::Recent).await?;
-        self.0.write(&seen, |planner| planner.blindly(&Change::<T>::delete()))?;
+        self.0.noting(self.0.write(&seen, |planner| planner.blindly(&Change::<T>::delete())))?;
         Ok(!seen.record.is_absent())
     }
 
@@ -162,7 +162,7 @@ impl Transaction {
         outbox: &Outbox<M>,
         message: &M,
     ) -> Result<()> {
-        self.0.publish(|limit| outbox.encode(delay, message, limit))
+        self.0.noting(self.0.publish(|limit| outbox.encode(delay, message, limit)))
     }
 
     /// Acknowledges `delivery` in this transaction's commit, which fails unless the message is still
@@ -195,13 +195,13 @@ impl Transaction {
     /// are in different partitions or Cluster slots. A message is where the commit was that published it.
     /// The same under a request key, whose repeats commit nothing.
     pub fn ack<M>(&self, delivery: &Delivery<M>) -> Result<()> {
-        delivery.ack_in(&self.0)
+        self.0.noting(delivery.ack_in(&self.0))
     }
 
     async fn overwrite<T: Versioned>(&self, guess: Guess, change: Change<T>) -> Result<()> {
         let value = change.value().expect("the change writes");
         let seen = self.0.read::<T>(value.id().borrow(), guess).await?;
-        self.0.write(&seen, |planner| planner.overwrite(&change)).map(drop)
+        self.0.noting(self.0.write(&seen, |planner| planner.overwrite(&change))).map(drop)
     }
 }
 

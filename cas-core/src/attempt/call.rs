@@ -1,5 +1,7 @@
 //! One call of the API, from its admission to its end.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use tokio::time::Instant;
 use tracing::Span;
@@ -7,9 +9,10 @@ use tracing::Span;
 use super::caller::{Caller, Ticket};
 use super::commit::Progress;
 use super::nesting::Enclosure;
+use super::report::{Timer, span_of};
 use super::{Context, Topic};
 use crate::engine::{KeyId, Keys, Tick};
-use crate::model::{Key, Result, Stats};
+use crate::model::{CallStats, ErrorKind, Key, Result};
 
 pub(crate) struct Call<'a> {
     pub(super) context: &'a Context,
@@ -20,7 +23,9 @@ pub(crate) struct Call<'a> {
     /// The keys of the latest attempt, sorted by id.
     pub(super) pinned: SmallVec<[Pinned; 1]>,
     pub(super) progress: Progress,
-    pub(super) stats: Stats,
+    pub(super) stats: CallStats,
+    pub(super) timer: Timer,
+    pub(super) failure: Option<ErrorKind>,
     pub(super) span: Span,
 }
 
@@ -45,8 +50,8 @@ impl<'a> Call<'a> {
         let (started, enclosure) = (Instant::now(), Enclosure::current());
         let id = context.engine.with(|state| state.admit_call())?;
         let deadline = started + context.policy.deadline;
+        let span = span_of(operation, topic, &key);
         Ok(Self {
-            span: tracing::debug_span!("cas", operation, key = key.abridged().to_string()),
             context,
             topic,
             key,
@@ -58,10 +63,14 @@ impl<'a> Call<'a> {
                 is_transaction: false,
                 has_request_key: false,
                 enclosure,
+                queued: (!span.is_disabled()).then(Arc::default),
             },
             pinned: SmallVec::new(),
             progress: Progress::default(),
-            stats: Stats::default(),
+            stats: CallStats::default(),
+            timer: Timer::None,
+            failure: None,
+            span,
         })
     }
 
@@ -91,6 +100,9 @@ impl<'a> Call<'a> {
                 state.keys.unpin(*id);
             }
         });
+        if self.key.as_str().is_empty() && !self.span.is_disabled() {
+            self.span.record("key", key.abridged().to_string());
+        }
         (self.key, self.pinned) = (key, pinned);
     }
 
@@ -119,8 +131,8 @@ impl Drop for Call<'_> {
             }
             self.unlock(&mut state.keys);
             self.pinned.iter().for_each(|it| state.keys.unpin(it.id));
-            state.end_call(self.topic.index, self.stats);
+            state.end_call(self.topic.index, &self.stats);
         });
-        self.topic.publish(&self.stats, self.ticket.started);
+        self.report();
     }
 }

@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use super::Context;
 use super::nesting::Enclosure;
 use super::query::Outage;
+use super::report::Queued;
 use super::retry::{PATIENCE, Standing};
 use crate::engine::{
     KeyId, Keys, Lock, Manner, Obstacle, Run, Setback, Signal, Tick, View, Waiter,
@@ -44,6 +45,8 @@ pub(super) struct Ticket {
     pub has_request_key: bool,
     /// The closure inside which the call was made, if any.
     pub enclosure: Option<Arc<Enclosure>>,
+    /// Present if a span wants to know.
+    pub queued: Option<Arc<Queued>>,
 }
 
 /// What a call has had to take for a view.
@@ -153,6 +156,7 @@ impl<'a> Caller<'a> {
     /// Waits until the call has what `standing` says on `keys`. `own` is its last run, if it has had
     /// one. Says whether it now has a turn that it must renew.
     pub async fn queue(self, keys: &[KeyId], standing: Standing, own: Run) -> Result<bool> {
+        let _timing = self.ticket.queued.as_deref().map(Queued::time);
         let queued = self.lock_and_claim(keys, standing, own);
         if !self.is_inside_a_lease() {
             return queued.await;

@@ -24,6 +24,7 @@ mod plan;
 mod query;
 mod read_set;
 mod recover;
+mod report;
 mod retention;
 mod retry;
 mod topic;
@@ -42,9 +43,10 @@ pub(crate) use once::run_once;
 pub(crate) use place::Origin;
 pub(crate) use plan::{Plan, Planner};
 pub(crate) use read_set::ReadSet;
+pub(crate) use report::Timer;
 pub(crate) use retention::Retention;
 pub(crate) use topic::Topic;
-pub(crate) use transaction::run_transaction;
+pub(crate) use transaction::{run_timed_transaction, run_transaction};
 pub use update::Locking;
 
 /// Makes the attempts of one call.
@@ -78,13 +80,13 @@ impl Call<'_> {
     #[inline]
     async fn run<B: Body>(&mut self, body: &mut B) -> Result<(B::Output, u64)> {
         loop {
-            let mut attempt = body.attempt(self).await?;
+            let mut attempt = body.attempt(self).await.map_err(|it| self.failing(it))?;
             let Some(offer) = &mut attempt.offer else { return Ok((attempt.output, 0)) };
-            match self.verdict(offer).await? {
+            match self.verdict(offer).await.map_err(|it| self.failing(it))? {
                 Ok(drift) => return Ok((attempt.output, drift)),
                 Err(setback) => {
                     drop(attempt);
-                    Box::pin(self.recover(setback)).await?;
+                    Box::pin(self.recover(setback)).await.map_err(|it| self.failing(it))?;
                 }
             }
         }

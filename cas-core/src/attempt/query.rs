@@ -68,7 +68,7 @@ impl Call<'_> {
         &self,
         ask: impl FnMut() -> F,
     ) -> Result<T> {
-        self.caller().query(ask).await
+        self.caller().query(ask).await.inspect_err(|error| self.show_failure(error.kind()))
     }
 
     /// The stored record under each key.

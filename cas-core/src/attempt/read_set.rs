@@ -44,6 +44,8 @@ struct Work {
     bytes: usize,
     /// A read that failed, so that the closure's result rests on something that cannot be checked.
     unread: Option<Error>,
+    /// The latest error that the closure was given. If the closure fails, that is taken for the cause.
+    failure: Option<ErrorKind>,
     has_viewed: bool,
     queuing: Duration,
     reading: Duration,
@@ -85,8 +87,9 @@ impl ReadSet {
 
     /// Adds an entity to the read set. If its key is not in use, `guess` may stand in for a read.
     pub async fn read<T: Versioned>(&self, id: &T::Id<'_>, guess: Guess) -> Result<Seen> {
-        let seen = self.view::<T>(id, guess).await?;
-        Caller::new(&self.context, &self.ticket, &seen.key).refuse_twin::<T>(&seen.record).await?;
+        let seen = self.noting(self.view::<T>(id, guess).await)?;
+        let caller = Caller::new(&self.context, &self.ticket, &seen.key);
+        self.noting(caller.refuse_twin::<T>(&seen.record).await)?;
         Ok(seen)
     }
 
@@ -286,6 +289,16 @@ impl ReadSet {
 
     pub(super) fn take_inquiries(&self) -> Vec<Inquiry> {
         std::mem::take(&mut self.work.lock().inquiries)
+    }
+
+    /// Takes note of the error of `result`, which the closure is about to be given.
+    #[inline]
+    pub fn noting<T>(&self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|error| self.work.lock().failure = Some(error.kind()))
+    }
+
+    pub fn failure(&self) -> Option<ErrorKind> {
+        self.work.lock().failure
     }
 
     pub fn has_lock(&self) -> bool {

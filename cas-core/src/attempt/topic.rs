@@ -1,19 +1,23 @@
 //! What a store keeps for each entity type, and how it reports calls to the `metrics` facade.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::index::Upkeep;
-use crate::model::{Scope, Stats};
+use super::report::Timer;
+use crate::model::{CallStats, ErrorKind, Scope};
 
 /// Picks one figure.
-type Count = fn(&Stats) -> u64;
+type Count = fn(&CallStats) -> u64;
 
 /// What calls are counted under: an entity type, or transactions.
 pub(crate) struct Topic {
     pub index: usize,
+    /// The prefix of the type, or a name for what is counted.
+    pub(super) entity: &'static str,
     /// The fields that a commit of this type checks.
     pub mapped_fields: Scope,
     /// The latest that [`fields_with`](Self::fields_with) gave.
@@ -22,6 +26,9 @@ pub(crate) struct Topic {
     /// Whether a write has rested on a version.
     has_versioned_writes: AtomicBool,
     counters: [(metrics::Counter, Count); 7],
+    labels: [(&'static str, String); 2],
+    /// Each is registered with the first error of its kind, since most kinds never occur.
+    errors: [OnceLock<metrics::Counter>; ErrorKind::ALL.len()],
     read_seconds: metrics::Histogram,
     write_seconds: metrics::Histogram,
 }
@@ -40,6 +47,7 @@ impl Topic {
         };
         Self {
             index,
+            entity,
             widened_fields: Mutex::new(mapped_fields.clone()),
             mapped_fields,
             has_versioned_writes: false.into(),
@@ -55,8 +63,10 @@ impl Topic {
                     s.unknown_outcomes
                 }),
             ],
-            read_seconds: histogram("cas_read_duration_seconds", "Calls that wrote nothing"),
-            write_seconds: histogram("cas_write_duration_seconds", "Calls that wrote, or may have"),
+            read_seconds: histogram("cas_read_duration_seconds", "Calls that only read"),
+            write_seconds: histogram("cas_write_duration_seconds", "Calls that were to write"),
+            errors: [const { OnceLock::new() }; ErrorKind::ALL.len()],
+            labels,
         }
     }
 
@@ -83,14 +93,34 @@ impl Topic {
     }
 
     /// Reports one call to the `metrics` facade.
-    pub fn publish(&self, call: &Stats, started: Instant) {
+    pub(super) fn publish(&self, call: &CallStats) {
         for (counter, count) in &self.counters {
             if count(call) > 0 {
                 counter.increment(count(call));
             }
         }
-        let wrote = call.updates + call.unknown_outcomes > 0;
-        if wrote { &self.write_seconds } else { &self.read_seconds }.record(Since(started));
+    }
+
+    /// Reports how long a call has taken.
+    #[inline]
+    pub(super) fn time(&self, timer: Timer, started: Instant) {
+        match timer {
+            Timer::Read => self.read_seconds.record(Since(started)),
+            Timer::Write => self.write_seconds.record(Since(started)),
+            Timer::None => {}
+        }
+    }
+
+    pub(super) fn publish_error(&self, kind: ErrorKind) {
+        let register = || {
+            let [namespace, entity] = self.labels.clone();
+            metrics::describe_counter!("cas_errors_total", "Calls that failed");
+            metrics::counter!(
+                "cas_errors_total",
+                &[namespace, entity, ("kind", kind.name().into())]
+            )
+        };
+        self.errors[kind as usize].get_or_init(register).increment(1);
     }
 }
 

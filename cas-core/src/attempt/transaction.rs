@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::nesting::Holding;
-use super::{Attempt, Body, Call, Context, ReadSet};
+use super::{Attempt, Body, Call, Context, ReadSet, Timer};
 use crate::model::{Error, ErrorKind, Result};
 
 /// The body of a transaction.
@@ -19,8 +19,23 @@ struct Transact<F> {
 /// is anything but an earlier acknowledgement.
 pub(crate) type Inquiry = BoxFuture<'static, Option<Error>>;
 
-/// Runs `closure` until what it read is still current at its commit.
+/// Runs `closure` until what it read is still current at its commit. This is for the library's own
+/// records, so it is not timed.
 pub(crate) async fn run_transaction<R, E, F>(
+    context: &Context,
+    closure: impl FnMut(Arc<ReadSet>) -> F + Send,
+) -> Result<R, E>
+where
+    R: Send,
+    E: From<Error> + Send,
+    F: Future<Output = Result<R, E>> + Send,
+{
+    let mut body = Transact { closure, inquiries: Vec::new() };
+    begin(context, "request", Timer::None)?.run(&mut body).await?.0
+}
+
+/// Runs a transaction of the API, which is timed and may acknowledge messages.
+pub(crate) async fn run_timed_transaction<R, E, F>(
     context: &Context,
     closure: impl FnMut(Arc<ReadSet>) -> F + Send,
 ) -> Result<R, E>
@@ -41,9 +56,14 @@ where
     ending?.0
 }
 
+/// Begins a transaction of the API.
 pub(super) fn begin_transaction(context: &Context) -> Result<Call<'_>> {
-    let mut call = Call::begin(context, context.catalog.transactions(), "transaction", "".into())?;
-    (call.ticket.awaits, call.ticket.is_transaction) = (true, true);
+    begin(context, "transaction", Timer::Write)
+}
+
+fn begin<'a>(context: &'a Context, operation: &'static str, timer: Timer) -> Result<Call<'a>> {
+    let mut call = Call::begin(context, context.catalog.transactions(), operation, "".into())?;
+    (call.ticket.awaits, call.ticket.is_transaction, call.timer) = (true, true, timer);
     Ok(call)
 }
 

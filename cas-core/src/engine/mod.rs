@@ -24,7 +24,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 
 use crate::backend::Backend;
-use crate::model::{Error, ErrorKind, Result, Settings, Stats};
+use crate::model::{CallStats, Error, ErrorKind, Result, Settings, Stats};
 pub(crate) use background::Background;
 use dispatch::Dispatcher;
 pub(crate) use dispatch::{IncrementJob, Incremented, TurnJob};
@@ -114,6 +114,10 @@ impl Engine {
         self.state.lock().stats.get(topic).copied().unwrap_or_default()
     }
 
+    pub fn count_error(&self, topic: usize, kind: ErrorKind) {
+        self.state.lock().stats_of(topic).errors.add(kind, 1);
+    }
+
     pub fn total_stats(&self) -> Stats {
         self.state.lock().stats.iter().copied().sum()
     }
@@ -166,11 +170,16 @@ impl State {
     }
 
     #[inline]
-    pub fn end_call(&mut self, topic: usize, stats: Stats) {
+    pub fn end_call(&mut self, topic: usize, stats: &CallStats) {
         self.calls -= 1;
+        self.stats_of(topic).add_call(stats);
+    }
+
+    #[inline]
+    fn stats_of(&mut self, topic: usize) -> &mut Stats {
         if self.stats.len() <= topic {
             self.stats.resize(topic + 1, Stats::default());
         }
-        self.stats[topic] += stats;
+        &mut self.stats[topic]
     }
 }

@@ -66,6 +66,41 @@ pub enum ErrorKind {
     NotReplicated,
 }
 
+/// Lists the kinds once, so that the compiler sees to it that none is left out of `ALL`.
+macro_rules! names {
+    ($($kind:ident: $name:literal,)*) => {
+        impl ErrorKind {
+            pub(crate) const ALL: &[Self] = &[$(Self::$kind),*];
+
+            /// The kind as metrics and spans spell it, such as `not_found`.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $name,)*
+                }
+            }
+        }
+    };
+}
+
+names! {
+    NotFound: "not_found",
+    AlreadyExists: "already_exists",
+    AlreadyAcknowledged: "already_acknowledged",
+    Duplicate: "duplicate",
+    Conflict: "conflict",
+    OutOfBounds: "out_of_bounds",
+    InvalidInput: "invalid_input",
+    Unreadable: "unreadable",
+    Configuration: "configuration",
+    Rejected: "rejected",
+    Unavailable: "unavailable",
+    Timeout: "timeout",
+    Overloaded: "overloaded",
+    Closed: "closed",
+    OutcomeUnknown: "outcome_unknown",
+    NotReplicated: "not_replicated",
+}
+
 impl Error {
     /// An error of `kind`. The message is a lower-case clause that names the cause.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {

@@ -38,7 +38,8 @@ pub use settings::Settings;
 pub(crate) use settings::{
     DEFAULT_ENTITY_SIZE, HELPER_PREFIX, MAX_COMMIT_ITEMS, MAX_COMMIT_SIZE, SCOPE_PREFIX,
 };
-pub use stats::Stats;
+pub(crate) use stats::CallStats;
+pub use stats::{ErrorCounts, Stats};
 pub(crate) use text_form::serde_as_text;
 pub use ttl::Ttl;
 pub use version::{Stored, Version};

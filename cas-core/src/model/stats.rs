@@ -1,5 +1,8 @@
+use std::fmt;
 use std::iter::Sum;
 use std::ops::AddAssign;
+
+use super::ErrorKind;
 
 /// What a store, or one entity type in it, has done so far. Calls are counted as they end.
 ///
@@ -30,6 +33,63 @@ pub struct Stats {
     pub resends: u64,
     /// Calls that ended in [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
     pub unknown_outcomes: u64,
+    /// Calls that failed, by the kind of their error.
+    pub errors: ErrorCounts,
+}
+
+/// How many calls have failed with each [`ErrorKind`].
+///
+/// ```
+/// # use cas_core::{ErrorKind, MemoryStore, Repository, Versioned};
+/// # #[derive(Versioned, Clone, Debug)]
+/// # struct Account { id: u64, balance: i64 }
+/// # #[tokio::main] async fn main() {
+/// let accounts = MemoryStore::new().repository::<Account>();
+/// accounts.modify(&7, |account| account.balance += 1).await.unwrap_err();
+/// let errors = accounts.stats().errors;
+/// assert_eq!((errors.of(ErrorKind::NotFound), errors.total()), (1, 1));
+/// # }
+/// ```
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct ErrorCounts([u64; ErrorKind::ALL.len()]);
+
+/// One call's part in [`Stats`]. It leaves out the errors, which would make every call larger.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CallStats {
+    pub updates: u64,
+    pub commits: u64,
+    pub merged_calls: u64,
+    pub conflicts: u64,
+    pub retries: u64,
+    pub resends: u64,
+    pub unknown_outcomes: u64,
+}
+
+impl ErrorCounts {
+    /// The calls that failed with `kind`.
+    pub fn of(&self, kind: ErrorKind) -> u64 {
+        self.0[kind as usize]
+    }
+
+    /// The calls that failed with any kind.
+    pub fn total(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    /// Each kind that has occurred, with its count.
+    pub fn iter(&self) -> impl Iterator<Item = (ErrorKind, u64)> {
+        ErrorKind::ALL.iter().map(|&kind| (kind, self.of(kind))).filter(|(_, count)| *count > 0)
+    }
+
+    pub(crate) fn add(&mut self, kind: ErrorKind, count: u64) {
+        self.0[kind as usize] += count;
+    }
+}
+
+impl fmt::Debug for ErrorCounts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
 }
 
 impl Stats {
@@ -37,10 +97,20 @@ impl Stats {
     pub fn retry_rate(&self) -> f64 {
         self.retries as f64 / self.updates.max(1) as f64
     }
+
+    #[inline]
+    pub(crate) fn add_call(&mut self, call: &CallStats) {
+        self.updates += call.updates;
+        self.commits += call.commits;
+        self.merged_calls += call.merged_calls;
+        self.conflicts += call.conflicts;
+        self.retries += call.retries;
+        self.resends += call.resends;
+        self.unknown_outcomes += call.unknown_outcomes;
+    }
 }
 
 impl AddAssign for Stats {
-    #[inline]
     fn add_assign(&mut self, other: Self) {
         self.updates += other.updates;
         self.commits += other.commits;
@@ -49,6 +119,7 @@ impl AddAssign for Stats {
         self.retries += other.retries;
         self.resends += other.resends;
         self.unknown_outcomes += other.unknown_outcomes;
+        other.errors.iter().for_each(|(kind, count)| self.errors.add(kind, count));
     }
 }
 

@@ -4,14 +4,15 @@ mod cursor;
 mod matches;
 
 use std::fmt;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::attempt::Context;
 use crate::attempt::index::{Indexes, Round};
+use crate::attempt::{Context, Topic};
 use crate::entity::{Selection, Versioned};
 use crate::model::{Error, ErrorKind, Result, Span, Stored};
 pub use cursor::Cursor;
@@ -99,35 +100,38 @@ impl<T: Versioned> Query<T> {
     /// The first `limit` entities, which is from 1 to [`MAX_PAGE`](Self::MAX_PAGE). It fails if the
     /// record of one cannot be read.
     pub fn page(self, limit: usize) -> BoxFuture<'static, Result<Page<T>>> {
-        Box::pin(async move {
-            if !(1..=Self::MAX_PAGE).contains(&limit) {
-                let message = format!("a page has from 1 to {} entities", Self::MAX_PAGE);
-                return Err(Error::new(ErrorKind::InvalidInput, message));
-            }
-            let mut matches = self.matches()?;
-            let (mut found, mut spare) = (matches.round(Round::Asked(limit)).await?, 0);
-            while found.len() < limit && !matches.is_over() {
-                // Stale entries come in runs, as when many entities expire together.
-                spare = (GROWTH * spare + 1).min(LARGEST_ROUND);
-                let count = limit - found.len() + spare;
-                let round =
-                    if spare > FIRST_ROUND { Round::Ahead(count) } else { Round::Asked(count) };
-                found.extend(matches.round(round).await?);
-            }
-            let has_more = found.len() > limit || !matches.is_over();
-            found.truncate(limit);
-            let query = self.hash()?;
-            let next =
-                found.last().filter(|_| has_more).map(|last| Cursor::new(&last.entry, query));
-            Ok(Page { items: found.into_iter().map(|it| it.entity).collect::<Result<_>>()?, next })
-        })
+        Box::pin(async move { self.reported(self.read_page(limit)).await })
+    }
+
+    async fn read_page(&self, limit: usize) -> Result<Page<T>> {
+        if !(1..=Self::MAX_PAGE).contains(&limit) {
+            let message = format!("a page has from 1 to {} entities", Self::MAX_PAGE);
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        let mut matches = self.matches()?;
+        let (mut found, mut spare) = (matches.round(Round::Asked(limit)).await?, 0);
+        while found.len() < limit && !matches.is_over() {
+            // Stale entries come in runs, as when many entities expire together.
+            spare = (GROWTH * spare + 1).min(LARGEST_ROUND);
+            let count = limit - found.len() + spare;
+            let round = if spare > FIRST_ROUND { Round::Ahead(count) } else { Round::Asked(count) };
+            found.extend(matches.round(round).await?);
+        }
+        let has_more = found.len() > limit || !matches.is_over();
+        found.truncate(limit);
+        let query = self.hash()?;
+        let next = found.last().filter(|_| has_more).map(|last| Cursor::new(&last.entry, query));
+        Ok(Page { items: found.into_iter().map(|it| it.entity).collect::<Result<_>>()?, next })
     }
 
     /// How many entities match. It reads none of them, so it takes about as long for any number.
     pub fn count(self) -> BoxFuture<'static, Result<u64>> {
         Box::pin(async move {
-            let (context, span) = self.resolve()?;
-            Indexes::of::<T>(context)?.count(Some(self.selection.index()), &span).await
+            let count = async {
+                let (context, span) = self.resolve()?;
+                Indexes::of::<T>(context)?.count(Some(self.selection.index()), &span).await
+            };
+            self.reported(count).await
         })
     }
 
@@ -148,7 +152,23 @@ impl<T: Versioned> Query<T> {
             Ok(found) => found.into_iter().map(|it| it.entity).collect(),
             Err(error) => vec![Err(error)],
         };
-        rounds.map(items).flat_map(stream::iter).boxed()
+        let items = rounds.map(items).flat_map(stream::iter);
+        match self.topic() {
+            Ok((context, topic)) => items.map(move |item| context.counting(&topic, item)).boxed(),
+            Err(_) => items.boxed(),
+        }
+    }
+
+    /// Times `read`, and counts its error.
+    async fn reported<R>(&self, read: impl Future<Output = Result<R>>) -> Result<R> {
+        let (context, topic) = self.topic()?;
+        context.reading(&topic, read).await
+    }
+
+    fn topic(&self) -> Result<(Context, Arc<Topic>)> {
+        let context = self.context.clone()?;
+        let topic = context.catalog.enter::<T>()?;
+        Ok((context, topic))
     }
 
     fn matches(&self) -> Result<Matches<T>> {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{BoxStream, StreamExt};
 
 use super::shorthand::{existed, written};
 use super::{Inspection, Migration, Repository};
 use crate::api::{Query, StoreHandle};
-use crate::attempt::{Call, Locking, Topic, entity_in};
+use crate::attempt::{Call, Locking, Timer, Topic, entity_in};
 use crate::engine::Guess;
 use crate::entity::{Change, Condition, Expiry, Increment, Selection, Versioned, codec};
 use crate::model::{Error, Key, Record, Result, RetryPolicy, Stats, Stored, Version};
@@ -79,87 +79,24 @@ impl<T: Versioned> Repo<T> {
         Call::begin(&self.store.context, self.topic()?, operation, key)
     }
 
+    /// Begins a call that is all of one use of the API. Its result goes through [`Call::ends_in`].
     #[inline]
-    pub(super) fn topic(&self) -> Result<&Arc<Topic>> {
-        self.topic.as_ref().map_err(Error::clone)
-    }
-}
-
-#[async_trait]
-impl<T: Versioned> Repository<T> for Repo<T> {
-    async fn get(&self, id: &T::Id<'_>) -> Result<Option<Stored<T>>> {
-        let call = self.begin("get", self.key(id)?)?;
-        entity_in(
-            self.store.context.prefix_of(call.key()),
-            call.key(),
-            &call.read_entity::<T>().await?,
-        )
+    fn serve(&self, operation: &'static str, timer: Timer, id: &T::Id<'_>) -> Result<Call<'_>> {
+        let mut call = self.counting(self.key(id).and_then(|key| self.begin(operation, key)))?;
+        call.time_as(timer);
+        Ok(call)
     }
 
-    async fn apply(
-        &self,
-        id: &T::Id<'_>,
-        decide: &mut (dyn FnMut(Option<T>) -> Change<T> + Send),
-    ) -> Result<Option<Stored<T>>> {
-        let mut call = self.begin("apply", self.key(id)?)?;
-        call.update(Guess::Recent, self.expiry, |planner| planner.decide(&mut *decide)).await
+    /// Counts the error of `result`, which a caller is about to be given.
+    #[inline]
+    pub(super) fn counting<R>(&self, result: Result<R>) -> Result<R> {
+        match &self.topic {
+            Ok(topic) => self.store.context.counting(topic, result),
+            Err(_) => result,
+        }
     }
 
-    /// Skips the read: most keys that are created are absent, and the commit checks that this one is.
-    async fn create(&self, value: T) -> Result<Stored<T>> {
-        let mut call = self.begin("create", self.key(value.id().borrow())?)?;
-        let change = Change::write(value).when(Condition::Absent);
-        written(
-            call.update(Guess::Absent, self.expiry, |planner| planner.overwrite(&change)).await?,
-        )
-    }
-
-    async fn put(&self, value: T) -> Result<Stored<T>> {
-        let mut call = self.begin("put", self.key(value.id().borrow())?)?;
-        let change = Change::write(value);
-        written(
-            call.update(Guess::Recent, self.expiry, |planner| planner.overwrite(&change)).await?,
-        )
-    }
-
-    async fn compare_and_swap(&self, version: &Version, value: T) -> Result<Stored<T>> {
-        let mut call = self.begin("compare_and_swap", self.key(value.id().borrow())?)?;
-        let change = Change::write(value).if_version(*version);
-        written(call.update(Guess::Recent, self.expiry, |planner| planner.apply(&change)).await?)
-    }
-
-    /// Where it can, this neither decodes the entity nor compares its fields.
-    async fn delete(&self, id: &T::Id<'_>) -> Result<bool> {
-        let mut call = self.begin("apply", self.key(id)?)?;
-        existed(call.update(Guess::Recent, self.expiry, |planner| planner.delete::<T>()).await)
-    }
-
-    async fn apply_async<'f>(
-        &self,
-        id: &T::Id<'_>,
-        locking: Locking,
-        decide: &mut (dyn FnMut(Option<T>) -> BoxFuture<'f, Change<T>> + Send),
-    ) -> Result<Option<Stored<T>>> {
-        self.begin("apply_async", self.key(id)?)?
-            .update_awaiting(locking, self.expiry, decide)
-            .await
-    }
-
-    async fn apply_blind(&self, id: &T::Id<'_>, change: Change<T>) -> Result<Option<Stored<T>>> {
-        let mut call = self.begin("apply_blind", self.key(id)?)?;
-        call.update(Guess::Recent, self.expiry, |planner| planner.blindly(&change)).await
-    }
-
-    async fn apply_increment(
-        &self,
-        id: &T::Id<'_>,
-        increment: Increment<T>,
-    ) -> Result<Stored<i128>> {
-        self.begin("increment", self.key(id)?)?.increment(&increment, self.expiry).await
-    }
-
-    async fn inspect(&self, id: &T::Id<'_>) -> Result<Option<Inspection>> {
-        let call = self.begin("inspect", self.key(id)?)?;
+    async fn inspect_in(&self, call: &Call<'_>) -> Result<Option<Inspection>> {
         let (key, record) = (call.key().clone(), call.read_entity::<T>().await?);
         if record.is_absent() {
             return Ok(None);
@@ -172,8 +109,103 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         Ok(Some(Inspection { key, is_hash, record, version, time_to_live }))
     }
 
+    #[inline]
+    pub(super) fn topic(&self) -> Result<&Arc<Topic>> {
+        self.topic.as_ref().map_err(Error::clone)
+    }
+}
+
+#[async_trait]
+impl<T: Versioned> Repository<T> for Repo<T> {
+    async fn get(&self, id: &T::Id<'_>) -> Result<Option<Stored<T>>> {
+        let mut call = self.serve("get", Timer::Read, id)?;
+        let (record, key) = (call.read_entity::<T>().await, call.key());
+        let entity = record.and_then(|it| entity_in(self.store.context.prefix_of(key), key, &it));
+        call.ends_in(entity)
+    }
+
+    async fn apply(
+        &self,
+        id: &T::Id<'_>,
+        decide: &mut (dyn FnMut(Option<T>) -> Change<T> + Send),
+    ) -> Result<Option<Stored<T>>> {
+        let mut call = self.serve("apply", Timer::Write, id)?;
+        let entity = call.update(Guess::Recent, self.expiry, |it| it.decide(&mut *decide)).await;
+        call.ends_in(entity)
+    }
+
+    /// Skips the read: most keys that are created are absent, and the commit checks that this one is.
+    async fn create(&self, value: T) -> Result<Stored<T>> {
+        let mut call = self.serve("create", Timer::Write, value.id().borrow())?;
+        let change = Change::write(value).when(Condition::Absent);
+        let entity = call.update(Guess::Absent, self.expiry, |it| it.overwrite(&change)).await;
+        call.ends_in(entity.and_then(written))
+    }
+
+    async fn put(&self, value: T) -> Result<Stored<T>> {
+        let mut call = self.serve("put", Timer::Write, value.id().borrow())?;
+        let change = Change::write(value);
+        let entity = call.update(Guess::Recent, self.expiry, |it| it.overwrite(&change)).await;
+        call.ends_in(entity.and_then(written))
+    }
+
+    async fn compare_and_swap(&self, version: &Version, value: T) -> Result<Stored<T>> {
+        let mut call = self.serve("compare_and_swap", Timer::Write, value.id().borrow())?;
+        let change = Change::write(value).if_version(*version);
+        let entity = call.update(Guess::Recent, self.expiry, |it| it.apply(&change)).await;
+        call.ends_in(entity.and_then(written))
+    }
+
+    /// Where it can, this neither decodes the entity nor compares its fields.
+    async fn delete(&self, id: &T::Id<'_>) -> Result<bool> {
+        let mut call = self.serve("delete", Timer::Write, id)?;
+        let deleted = call.update(Guess::Recent, self.expiry, |it| it.delete::<T>()).await;
+        call.ends_in(existed(deleted))
+    }
+
+    async fn delete_if(&self, id: &T::Id<'_>, version: &Version) -> Result<()> {
+        let mut call = self.serve("delete_if", Timer::Write, id)?;
+        let change = Change::<T>::delete().if_version(*version);
+        let deleted = call.update(Guess::Recent, self.expiry, |it| it.overwrite(&change)).await;
+        call.ends_in(deleted.map(drop))
+    }
+
+    async fn apply_async<'f>(
+        &self,
+        id: &T::Id<'_>,
+        locking: Locking,
+        decide: &mut (dyn FnMut(Option<T>) -> BoxFuture<'f, Change<T>> + Send),
+    ) -> Result<Option<Stored<T>>> {
+        let mut call = self.serve("apply_async", Timer::Write, id)?;
+        let entity = call.update_awaiting(locking, self.expiry, decide).await;
+        call.ends_in(entity)
+    }
+
+    async fn apply_blind(&self, id: &T::Id<'_>, change: Change<T>) -> Result<Option<Stored<T>>> {
+        let mut call = self.serve("apply_blind", Timer::Write, id)?;
+        let entity = call.update(Guess::Recent, self.expiry, |it| it.blindly(&change)).await;
+        call.ends_in(entity)
+    }
+
+    async fn apply_increment(
+        &self,
+        id: &T::Id<'_>,
+        increment: Increment<T>,
+    ) -> Result<Stored<i128>> {
+        let mut call = self.serve("increment", Timer::Write, id)?;
+        let sum = call.increment(&increment, self.expiry).await;
+        call.ends_in(sum)
+    }
+
+    async fn inspect(&self, id: &T::Id<'_>) -> Result<Option<Inspection>> {
+        let mut call = self.serve("inspect", Timer::Read, id)?;
+        let inspection = self.inspect_in(&call).await;
+        call.ends_in(inspection)
+    }
+
     fn scan(&self) -> BoxStream<'static, Result<Stored<T>>> {
-        self.clone().into_scan()
+        let repo = self.clone();
+        self.clone().into_scan().map(move |item| repo.counting(item)).boxed()
     }
 
     fn select(&self, selection: Selection<T>) -> Query<T> {
@@ -188,7 +220,7 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         &self,
         progress: &mut (dyn for<'m> FnMut(&'m Migration) + Send),
     ) -> Result<Migration> {
-        self.migrate_all(progress).await
+        self.counting(self.migrate_all(progress).await)
     }
 }
 

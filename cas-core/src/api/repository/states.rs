@@ -35,6 +35,7 @@ impl<T: Versioned> Repo<T> {
                 }
                 Err(error) => Err(error),
             };
+            let state = repo.counting(state);
             let watcher = (!is_final(&state)).then_some((repo, subscription));
             Some((state, watcher))
         });

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::ReadSet;
 use crate::attempt::index::refuse_shared_claims;
 use crate::attempt::limits::check_commit_size;
-use crate::attempt::{Call, Offer};
+use crate::attempt::{Call, Offer, Timer};
 use crate::backend::{Action, Effect};
 use crate::engine::{Proposal, Run};
 use crate::model::Result;
@@ -28,6 +28,7 @@ impl ReadSet {
         succeeded: bool,
     ) -> Result<Option<Offer>> {
         let (mut work, ended) = (self.work()?, Instant::now());
+        call.failure = work.failure.filter(|_| !succeeded);
         if let Some(error) = work.unread.take().filter(|_| succeeded) {
             return Err(error);
         }
@@ -46,6 +47,9 @@ impl ReadSet {
                 .edits
                 .iter_mut()
                 .for_each(|it| (it.action, it.indexing) = (Action::Keep, None));
+        }
+        if call.timer != Timer::None {
+            call.timer = if succeeded && !proposal.writes() { Timer::Read } else { Timer::Write };
         }
         // Two records that were each current at some moment need never have been so together.
         let stands = !proposal.writes() && confirmed && proposal.edits.len() <= 1;
