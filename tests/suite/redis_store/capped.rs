@@ -177,3 +177,10 @@ capped!(
         assert_eq!((report.scanned, report.failed), (1500, 0));
     }
 );
+
+capped!(a_transaction_takes_no_more_messages_than_it_can_hold, 400, nothing, async |store| {
+    let note = "x".repeat(MIB);
+    let published =
+        store.transaction(async |tx| (0..2000).try_for_each(|_| tx.publish(&NOTES, &note)));
+    is_over(published.await, "256 MiB");
+});

@@ -16,6 +16,8 @@ pub(crate) fn encode_message<M: Storable>(
     let (mut encoded, room) = (Buffer::new(), room_for(limit));
     Json::encode_faithfully::<Own<M>>(message, &Rules::NONE, &mut encoded, &mut Vec::new(), room)
         .map_err(|flaw| flaw.unstorable::<M>(stream, Message::FIELD))?;
+    // The buffer has grown by doubling, and a commit may hold 256 MiB of messages.
+    encoded.shrink_to_fit();
     Ok(encoded.into_vec())
 }
 
