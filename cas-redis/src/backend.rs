@@ -4,8 +4,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use cas_core::backend::index::{Found, Lookup};
 use cas_core::backend::{
-    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Partitioning,
-    ScanPage, Streams, Tracking, TurnOutcome, TurnRequest,
+    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Lapses,
+    Partitioning, ScanPage, Streams, Tracking, TurnOutcome, TurnRequest,
 };
 use cas_core::{Error, ErrorKind, Key, Record, Result};
 
@@ -85,6 +85,10 @@ impl Backend for RedisBackend {
     }
 
     fn streams(&self) -> Option<&dyn Streams> {
+        Some(self)
+    }
+
+    fn lapses(&self) -> Option<&dyn Lapses> {
         Some(self)
     }
 

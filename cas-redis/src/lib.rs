@@ -27,6 +27,7 @@ mod backend;
 mod builder;
 mod client;
 mod commit;
+mod lapses;
 mod store;
 mod streams;
 

@@ -34,5 +34,5 @@ fn cas_core_is_layered() {
 
 #[test]
 fn cas_redis_is_layered() {
-    assert_layered("cas-redis", &["client", "commit", "backend", "streams"]);
+    assert_layered("cas-redis", &["client", "commit", "backend", "streams", "lapses"]);
 }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::catalog::Catalog;
-use super::once::Repeats;
+use super::once::{Repeats, Sweeper};
 use super::trimming::Trimming;
 use crate::backend::{Backend, TurnId};
 use crate::engine::{Engine, Tick};
@@ -29,6 +29,7 @@ pub(crate) struct Store {
     pub settings: Settings,
     pub catalog: Catalog,
     pub repeats: Repeats,
+    pub sweeper: Sweeper,
     pub trimming: Trimming,
     /// Keeps this store's turn ids apart from those of others.
     turn_seed: u64,
@@ -45,6 +46,7 @@ impl Context {
             engine: Arc::new(Engine::new(backend, &settings)),
             catalog: Catalog::new(&settings),
             repeats: Repeats::default(),
+            sweeper: Sweeper::default(),
             trimming: Trimming::default(),
             settings,
             turn_seed: rand::random(),

@@ -45,7 +45,7 @@ impl Context {
                 self.bring_stream(&mut delay.bell, key)
             }
             // These have decided where their commit is.
-            Effect::Forward(_) | Effect::Take(_) => Ok(()),
+            Effect::Forward(_) | Effect::Take(_) | Effect::Lapse(_) => Ok(()),
         }
     }
 

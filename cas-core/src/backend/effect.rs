@@ -1,4 +1,4 @@
-//! What a commit does to streams.
+//! What a commit does to streams, schedules and the lists of records that lapse.
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,6 +22,22 @@ pub enum Effect {
     Delay(Box<Delay>),
     /// Remove something that must still be there.
     Take(Box<Take>),
+    /// Have a record that the same commit writes removed after a while.
+    Lapse(Box<Lapse>),
+}
+
+/// An expiry that does not expose its record to eviction. It replaces the record's earlier one.
+///
+/// A backend that evicts nothing may simply let the record expire. Any other adds it to a list, and has
+/// [`Lapses`](super::Lapses).
+#[derive(Clone, Debug)]
+pub struct Lapse {
+    /// The key of the list.
+    pub list: Key,
+    /// The key of the record.
+    pub record: Key,
+    /// How long after the commit it lapses, by the backend's clock.
+    pub after: Duration,
 }
 
 /// An entry with any fields.
@@ -87,13 +103,14 @@ impl Effect {
             Self::Forward(forward) => &forward.stream,
             Self::Delay(delay) => &delay.schedule,
             Self::Take(take) => &take.from,
+            Self::Lapse(lapse) => &lapse.list,
         }
     }
 
     /// The other key that it may write, which is in the same slot.
     pub fn helper_key(&self) -> Option<&Key> {
         match self {
-            Self::Append(_) | Self::Forward(_) => None,
+            Self::Append(_) | Self::Forward(_) | Self::Lapse(_) => None,
             Self::Delay(delay) => Some(&delay.bell),
             Self::Take(take) => Some(&take.guard),
         }
@@ -111,6 +128,7 @@ impl Effect {
             Self::Forward(forward) => forward.fields.iter().map(|(_, value)| value.len()).sum(),
             Self::Delay(delay) => delay.message.0.len(),
             Self::Take(_) => 0,
+            Self::Lapse(lapse) => lapse.record.as_str().len(),
         }
     }
 }

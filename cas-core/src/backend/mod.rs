@@ -17,6 +17,7 @@ mod effect;
 mod increment;
 pub mod index;
 mod judge;
+mod lapses;
 pub(crate) mod memory;
 mod partitioning;
 mod sending;
@@ -34,9 +35,10 @@ pub use crate::model::{
 };
 use crate::model::{Key, Record, Result};
 pub use commit::{Commit, CommitOutcome};
-pub use effect::{Delay, Delayed, Effect, Forward, Item, Take};
+pub use effect::{Delay, Delayed, Effect, Forward, Item, Lapse, Take};
 pub use increment::{IncrementOutcome, IncrementRequest};
 use index::{Found, Lookup};
+pub use lapses::Lapses;
 pub use partitioning::Partitioning;
 pub use sending::{Sending, outage_pause};
 pub use step::{Action, Check, Step, Update};
@@ -116,6 +118,11 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Its consumer groups, if it has any.
     fn streams(&self) -> Option<&dyn Streams> {
+        None
+    }
+
+    /// Its lists of the records that [lapse](Lapse), unless it removes those by itself.
+    fn lapses(&self) -> Option<&dyn Lapses> {
         None
     }
 

@@ -12,8 +12,8 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::backend::index::{Found, Lookup};
 use crate::backend::{
-    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, ScanPage,
-    Streams, Tracking, TurnOutcome, TurnRequest,
+    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Lapses,
+    ScanPage, Streams, Tracking, TurnOutcome, TurnRequest,
 };
 use crate::{Key, Record, Result, StoreHandle};
 
@@ -174,6 +174,10 @@ impl Backend for Tap {
 
     fn streams(&self) -> Option<&dyn Streams> {
         self.backend().streams()
+    }
+
+    fn lapses(&self) -> Option<&dyn Lapses> {
+        self.backend().lapses()
     }
 
     async fn close(&self) {

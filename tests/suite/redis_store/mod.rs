@@ -32,6 +32,7 @@ mod gateways;
 mod health;
 mod indexes;
 mod interop;
+mod lapses;
 mod large;
 mod leases;
 mod load;

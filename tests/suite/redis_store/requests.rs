@@ -11,12 +11,23 @@ in_both_modes!(
     a_full_server_answers_repeats,
 );
 
-async fn credit_once(store: &StoreHandle, request: &str) -> Result<i64> {
+pub async fn credit_once(store: &StoreHandle, request: &str) -> Result<i64> {
     let credit = |account: &mut Account| {
         account.balance += 1;
         account.balance
     };
     store.transaction_once(request, async |tx| tx.modify(&1, credit).await).await
+}
+
+/// The time until the record under `key` lapses, by the one list that has it.
+async fn seconds_left(server: &Server, key: &str) -> u64 {
+    let (now, _): (u64, u64) = server.query(&["TIME"]).await;
+    for list in keys(server, "_cas:lapses:*").await {
+        if let Some(due) = server.query::<Option<u64>>(&["ZSCORE", &list, key]).await {
+            return due / 1000 - now;
+        }
+    }
+    panic!("{key} is in no list");
 }
 
 async fn a_repeat_settles_an_unknown_outcome(mode: Mode) {
@@ -38,7 +49,7 @@ async fn a_repeat_is_answered_only_once_the_replicas_have_the_result(mode: Mode)
     let _replica = server.start_replica().await;
     let store = builder.replication_timeout(PATIENT).connect().await.unwrap();
     assert_eq!(credit_once(&store.with_replicas(1), "pay").await.unwrap(), 1);
-    assert!(expires(&server, "_cas:request:pay").await);
+    assert!(seconds_left(&server, "_cas:request:pay").await > 86_000);
 }
 
 async fn a_full_server_answers_repeats(mode: Mode) {
@@ -61,9 +72,9 @@ async fn on_a_cluster_the_result_is_beside_the_entity_and_its_pointer_outlives_i
     let target = &hash(&first, home).await["at"];
     assert_eq!(cluster.slot_of(target).await, cluster.slot_of("account:1").await);
     assert_eq!(hash(&second, target).await["result"], "1");
-    let result_left: u64 = second.query(&["TTL", target]).await;
-    assert!((86_000..=86_400).contains(&result_left));
-    assert!(first.query::<u64>(&["TTL", home]).await > result_left);
+    let result_left = seconds_left(&second, target).await;
+    assert!((86_000..=86_401).contains(&result_left));
+    assert!(seconds_left(&first, home).await > result_left);
 }
 
 #[tokio::test]

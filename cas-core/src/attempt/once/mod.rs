@@ -1,12 +1,13 @@
 //! Transactions that are applied once for each request key.
 //!
 //! The result is one more record in the transaction's commit, whose check is that there was none.
-//! [`request`] says where that record is kept.
+//! [`request`] says where that record is kept, and [`sweeper`] how it is removed.
 //!
 //! Most requests are new, so the closure runs without a look for an earlier result, and the commit
 //! finds out. Whatever else stops the closure's own result from standing is followed by that look.
 
 mod request;
+mod sweeper;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -17,6 +18,7 @@ use crate::engine::Guess;
 use crate::entity::codec::{self, Storable};
 use crate::model::{Error, ErrorKind, Key, Patch, Result, Version};
 use request::{Entry, Request};
+pub(crate) use sweeper::Sweeper;
 
 /// After a repeat, this many requests look for a result before they run.
 const WARY_REQUESTS: u32 = 64;
@@ -58,6 +60,7 @@ where
     F: Future<Output = Result<R, E>> + Send,
 {
     let request = &Request::new(context, segment?);
+    context.sweeper.start(context);
     let mut once = Once {
         request,
         closure,
@@ -148,7 +151,7 @@ impl<C> Once<'_, C> {
             }
             Entry::Nothing => {}
         }
-        read_set.write_helper(&target, request.keep_result(&found, result)?)?;
+        request.keep_result(read_set, &target, &found, result)?;
         let seen = (target, found.version());
         if seen.0 != request.home && self.pointed_at.as_ref() != Some(&seen) {
             let earlier = self.pointed_at.take().map(|(key, _)| key);

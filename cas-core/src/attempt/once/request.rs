@@ -12,10 +12,11 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::attempt::{Context, run_transaction};
-use crate::backend::{Action, Update, slot};
+use super::sweeper::list_of;
+use crate::attempt::{Context, ReadSet, run_transaction};
+use crate::backend::{Action, Lapse, Update, slot};
 use crate::engine::Guess;
 use crate::entity::codec::{self, Storable};
 use crate::model::{
@@ -43,6 +44,13 @@ pub(super) enum Entry {
     Nothing,
     Pointer(Key),
     Result,
+}
+
+/// A new state of a home or a target.
+struct Rewrite {
+    record: Record,
+    /// Without one, the record lapses when it would have.
+    lifetime: Option<Duration>,
 }
 
 impl Entry {
@@ -87,16 +95,31 @@ impl<'a> Request<'a> {
         self.context.engine.with(|state| state.keys.merger.peek(key, self.context.replicas))
     }
 
-    /// The action that puts `result` in the place of `found`.
-    pub fn keep_result(&self, found: &Record, result: Patch) -> Result<Action> {
+    /// Has an attempt put `result` in the place of what it `found` at `target`.
+    pub fn keep_result(
+        &self,
+        read_set: &ReadSet,
+        target: &Key,
+        found: &Record,
+        result: Patch,
+    ) -> Result<()> {
         let settings = &self.context.settings;
-        let update = rewrite(found, &result, Ttl::Set(settings.request_key_lifetime));
+        let update = rewrite(found, &result, Some(settings.request_key_lifetime));
         let limit = settings.max_entity_size;
         if update.record.size() > limit {
             let message = format!("the result is over the `max_entity_size` of {limit} bytes");
             return Err(Error::at(&self.home, ErrorKind::InvalidInput, message));
         }
-        Ok(Action::Update(update))
+        self.write(read_set, target, found, update)
+    }
+
+    fn write(&self, read_set: &ReadSet, key: &Key, found: &Record, new: Rewrite) -> Result<()> {
+        let Rewrite { record, lifetime } = new;
+        let lapse = |after| Lapse { list: list_of(self.context, key), record: key.clone(), after };
+        // Release 0.2 gives its records an expiry, which would end this one early.
+        let ttl = if lifetime.is_some() && !found.is_absent() { Ttl::Remove } else { Ttl::Keep };
+        let update = Update { record, replace: false, ttl };
+        read_set.write_helper(key, Action::Update(update), lifetime.map(lapse))
     }
 
     /// The committed result that is under `key`, or that it points at.
@@ -104,7 +127,7 @@ impl<'a> Request<'a> {
         // The first commit may not have reached the replicas. A write that does follows it there.
         let confirm = |found: &Record| {
             let is_due = self.context.replicas > 0 && codec::has_result(found);
-            is_due.then(|| rewrite(found, &Patch::default(), Ttl::Keep))
+            is_due.then(|| rewrite(found, &Patch::default(), None))
         };
         loop {
             let found = self.update(&key, Guess::Nothing, confirm).await?;
@@ -112,12 +135,21 @@ impl<'a> Request<'a> {
                 Entry::Nothing => return Ok(None),
                 Entry::Pointer(target) if key == self.home && target != key => target,
                 Entry::Pointer(_) => return Err(not_a_request(&key)),
+                Entry::Result if self.remove_if_lapsed(&key).await => return Ok(None),
                 Entry::Result => {
                     self.context.repeats.note();
                     return codec::decode_result(&self.home, &found).map(Some);
                 }
             };
         }
+    }
+
+    /// Ends a result's lifetime on time, however far behind the sweepers are. In doubt it stands.
+    async fn remove_if_lapsed(&self, key: &Key) -> bool {
+        let Some(lapses) = self.context.engine.backend.lapses() else { return false };
+        let list = list_of(self.context, key);
+        let removal = timeout_at(self.deadline, lapses.remove_if_lapsed(&list, key));
+        matches!(removal.await, Ok(Ok(true)))
     }
 
     /// The committed result, or else a fence against any commit that is still on its way, so that a
@@ -140,7 +172,11 @@ impl<'a> Request<'a> {
                     leads.push(at);
                 }
                 Entry::Pointer(_) => return Err(not_a_request(&key)),
-                Entry::Result => return self.result_at(key).await,
+                Entry::Result => match self.result_at(key.clone()).await? {
+                    Some(result) => return Ok(Some(result)),
+                    // It had lapsed, so its place is still to be fenced.
+                    None => leads.push(self.time_left().map(|_| key)?),
+                },
             }
         }
         Ok(None)
@@ -195,8 +231,7 @@ impl<'a> Request<'a> {
             0 => spare,
             _ => spare + self.context.settings.request_key_lifetime,
         };
-        let write =
-            |found: &Record| is_fit(found).then(|| rewrite(found, patch, Ttl::Set(lifetime)));
+        let write = |found: &Record| is_fit(found).then(|| rewrite(found, patch, Some(lifetime)));
         // Whatever became of it, nothing of the caller's has been written.
         self.update(key, guess, write).await.map_err(|error| match error.may_have_written() {
             true => {
@@ -213,7 +248,7 @@ impl<'a> Request<'a> {
         &self,
         key: &Key,
         guess: Guess,
-        decide: impl Fn(&Record) -> Option<Update> + Sync,
+        decide: impl Fn(&Record) -> Option<Rewrite> + Sync,
     ) -> Result<Record> {
         let (mut context, decide) = (self.context.clone(), &decide);
         let time = self.time_left().unwrap_or_default().max(context.policy.grace());
@@ -221,7 +256,7 @@ impl<'a> Request<'a> {
         let transaction = run_transaction(&context, |read_set| async move {
             let found = read_set.read_helper(key, guess).await?;
             if let Some(update) = decide(&found) {
-                read_set.write_helper(key, Action::Update(update))?;
+                self.write(&read_set, key, &found, update)?;
             }
             Ok(found)
         });
@@ -238,9 +273,9 @@ fn is_open(found: &Record) -> bool {
     found.fields().len() == 0
 }
 
-fn rewrite(found: &Record, patch: &Patch, ttl: Ttl) -> Update {
+fn rewrite(found: &Record, patch: &Patch, lifetime: Option<Duration>) -> Rewrite {
     let number = found.version().map_or(0, |version| version.number()).saturating_add(1);
-    Update { record: found.written(patch, Version::fresh(number)), replace: false, ttl }
+    Rewrite { record: found.written(patch, Version::fresh(number)), lifetime }
 }
 
 fn not_a_request(key: &Key) -> Error {

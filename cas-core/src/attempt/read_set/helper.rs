@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 use super::{ReadSet, Work, used_too_late};
 use crate::attempt::Call;
-use crate::backend::{Action, Effect};
+use crate::backend::{Action, Effect, Lapse};
 use crate::engine::{Guess, Run};
 use crate::model::{Key, Record, Result, Scope};
 
@@ -27,11 +27,17 @@ impl ReadSet {
         Ok(self.view_key(key.clone(), &Scope::WHOLE, guess, admit).await?.record)
     }
 
-    /// Writes a record that has been read.
-    pub(in crate::attempt) fn write_helper(&self, key: &Key, action: Action) -> Result<()> {
+    /// Writes a record that has been read. Without a `lapse`, it stays for as long as it would have.
+    pub(in crate::attempt) fn write_helper(
+        &self,
+        key: &Key,
+        action: Action,
+        lapse: Option<Lapse>,
+    ) -> Result<()> {
         let mut work = self.work()?;
         let viewed = work.reads.get_mut(key).and_then(|read| read.viewed.as_mut());
         viewed.ok_or_else(used_too_late)?.edit.then(action, None);
+        work.effects.extend(lapse.map(|lapse| Effect::Lapse(Box::new(lapse))));
         Ok(())
     }
 

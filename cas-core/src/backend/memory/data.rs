@@ -12,7 +12,7 @@ use super::indexes::Indexes;
 use super::stream::StreamData;
 use crate::backend::index::{Findings, Found, Lookup};
 use crate::backend::{Commit, CommitOutcome, ScanPage, Step, Turn, TurnOutcome, TurnRequest};
-use crate::backend::{TrackedKeys, Tracking};
+use crate::backend::{Effect, TrackedKeys, Tracking};
 use crate::model::{Error, ErrorKind, Key, KeyPrefix, Patch, Record, Result, Ttl};
 
 const PAGE_KEYS: usize = 1024;
@@ -107,7 +107,13 @@ impl Data {
             self.set_ttl(&step.key, step.action.ttl());
             self.index(step, findings);
         }
-        commit.effects.iter().for_each(|effect| self.streams.apply(effect));
+        for effect in &commit.effects {
+            match effect {
+                // Nothing is evicted here, so an expiry does no harm.
+                Effect::Lapse(lapse) => self.set_ttl(&lapse.record, Ttl::Set(lapse.after)),
+                effect => self.streams.apply(effect),
+            }
+        }
         Ok(outcome)
     }
 

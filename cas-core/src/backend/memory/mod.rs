@@ -15,7 +15,8 @@ use tokio::time::Instant;
 
 use crate::backend::index::{Found, Lookup};
 use crate::backend::{
-    Backend, Commit, CommitOutcome, ScanPage, Step, Streams, Tracking, TurnOutcome, TurnRequest,
+    Backend, Commit, CommitOutcome, Effect, ScanPage, Step, Streams, Tracking, TurnOutcome,
+    TurnRequest,
 };
 use crate::entity::codec;
 use crate::model::{Error, ErrorKind, Key, KeyPrefix, Record, Result, slot};
@@ -98,7 +99,8 @@ fn is_upkeep(commit: &Commit) -> bool {
         Some(indexing) => indexing.kept().is_none() || !step.action.writes(),
         None => step.action.result().is_some_and(|record| !codec::has_result(record)),
     };
-    commit.effects.is_empty() && commit.steps.iter().all(is_upkeep)
+    commit.effects.iter().all(|it| matches!(it, Effect::Lapse(_)))
+        && commit.steps.iter().all(is_upkeep)
 }
 
 #[async_trait]

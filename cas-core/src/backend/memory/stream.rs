@@ -135,6 +135,7 @@ impl StreamData {
                 }
             }
             Effect::Take(take) => self.take(take),
+            Effect::Lapse(_) => {}
         }
     }
 

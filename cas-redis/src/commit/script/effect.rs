@@ -1,7 +1,7 @@
 //! Effects, as `steps.lua` and `effects.lua` describe them.
 
 use cas_core::Key;
-use cas_core::backend::{Delay, Effect, Item, Message, Take};
+use cas_core::backend::{Delay, Effect, Item, Lapse, Message, Take};
 
 use super::packer::{Options, Packer, Runs};
 use crate::commit::{millis, millis_rounded_up};
@@ -25,6 +25,7 @@ pub(super) fn pack_effect(runs: &mut Runs<'_>, effect: &Effect, more: usize) {
             forward.fields.iter().for_each(|(name, value)| _ = packer.text(name).text(value));
         }
         Effect::Delay(delay) => _ = begin(runs, 0, more, |options| pack_delay(options, delay)),
+        Effect::Lapse(lapse) => _ = begin(runs, 0, more, |options| pack_lapse(options, lapse)),
         Effect::Take(take) => _ = begin(runs, 0, more, |options| pack_take(options, take)),
     }
     if effect.helper_key().is_some() {
@@ -49,6 +50,11 @@ fn pack_delay(options: &mut Options<'_>, delay: &Delay) {
     options.add("delay").integer(millis_rounded_up(delay.after));
     options.add("bell").integer(millis(Delay::BELL_LIFETIME));
     options.add("item").text(&delay.message.0);
+}
+
+fn pack_lapse(options: &mut Options<'_>, lapse: &Lapse) {
+    options.add("lapse").integer(millis_rounded_up(lapse.after));
+    options.add("item").text(lapse.record.as_str());
 }
 
 fn pack_take(options: &mut Options<'_>, take: &Take) {

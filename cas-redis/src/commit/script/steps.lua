@@ -18,7 +18,7 @@ local VALUES = 2 -- after this, the values that its layout expects, and then fie
 --           delete     remove the key
 --           append     the key is a stream, and the fields are an entry
 --           moved      that entry is taken from elsewhere, so a full server need not refuse it
---           take       with `delay`, see effects.lua
+--           take       with `delay` and `lapse`, see effects.lua
 --           reindex    see indexes.lua
 --           turn       the turn that the step is under
 --           ends_turn  release that turn

@@ -64,7 +64,10 @@ fn is_independent<'a>(commit: &'a Commit, keys: &mut HashSet<&'a Key>) -> bool {
     // Two commits can claim one unique value, or take one message.
     let claims = |step: &Step| step.reindex().is_some_and(|it| it.claims.iter().next().is_some());
     commit.steps.iter().all(|step| keys.insert(&step.key) && !claims(step))
-        && commit.effects.iter().all(|effect| matches!(effect, Effect::Append(_)))
+        && commit
+            .effects
+            .iter()
+            .all(|effect| matches!(effect, Effect::Append(_) | Effect::Lapse(_)))
 }
 
 fn bundle_of<'a>(commits: impl Iterator<Item = &'a Commit> + Clone) -> Commit {

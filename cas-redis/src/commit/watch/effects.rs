@@ -16,6 +16,7 @@ pub(super) fn examine(pipeline: &mut Pipeline, effect: &Effect) {
     match effect {
         Effect::Append(_) | Effect::Forward(_) => pipeline.cmd("XLEN").arg(key),
         Effect::Delay(_) => pipeline.cmd("ZCARD").arg(key),
+        Effect::Lapse(_) => pipeline.cmd("ZSCORE").arg((key, "")),
         Effect::Take(take) => match &take.item {
             // Kvrocks leaves out the id at the end of a range.
             Item::Pending { group, id } => {
@@ -52,6 +53,10 @@ pub(super) fn apply(pipeline: &mut Pipeline, effect: &Effect, now: u64) {
             pipeline.cmd("ZADD").arg((key, due)).arg(&delay.message.0[..]);
             pipeline.cmd("XADD").arg((bell, "MAXLEN", 1, "*", "ring", ""));
             pipeline.cmd("PEXPIRE").arg((bell, millis(Delay::BELL_LIFETIME)));
+        }
+        Effect::Lapse(lapse) => {
+            let due = now + millis_rounded_up(lapse.after) + 1;
+            pipeline.cmd("ZADD").arg((key, due, lapse.record.as_str()));
         }
         Effect::Take(take) => remove(pipeline, take),
     }

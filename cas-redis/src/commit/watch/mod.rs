@@ -125,13 +125,13 @@ impl Batch<'_, Commit> {
         }
         let examined = &replies[preamble + commit.steps.len()..];
         commit.check_takes(|place, take| effects::is_there(take, examined[place]))?;
-        let delays = commit.effects.iter().any(|effect| matches!(effect, Effect::Delay(_)));
+        let is_timed = |effect| matches!(effect, &Effect::Delay(_) | &Effect::Lapse(_));
         if let Some(rejection) = of_indexes.iter().copied().find_map(Rejection::of) {
             return Err(self.rejected(node, &rejection, commit.key()));
         }
         let garbled = || garbled(commit.key(), ErrorKind::Rejected);
         let indexes = this.indexed.read(of_indexes.into_iter()).ok_or_else(garbled)?;
-        let needs_time = delays || indexes.needs_time();
+        let needs_time = commit.effects.iter().any(is_timed) || indexes.needs_time();
         let turns = replies[preamble - 1];
         let now = match millis_in(time) {
             Some(now) => now,
