@@ -59,11 +59,27 @@ pub struct Claim {
     pub message: Option<i64>,
 }
 
+impl Step {
+    fn writes(self) -> bool {
+        matches!(self, Self::Write(_) | Self::Edit(_) | Self::Add(_) | Self::Delete)
+    }
+}
+
 impl Claim {
     pub fn writes(&self) -> bool {
-        let writes =
-            |step| matches!(step, Step::Write(_) | Step::Edit(_) | Step::Add(_) | Step::Delete);
-        self.steps.iter().any(|&(_, step)| writes(step))
+        self.steps.iter().any(|(_, step)| step.writes())
+    }
+
+    /// Each value that the call found in a cell before it wrote there, with the cell's place.
+    pub fn values_found(&self) -> impl Iterator<Item = (usize, i64)> {
+        let mut is_written = [false; CELLS];
+        self.steps.iter().filter_map(move |&(place, step)| {
+            is_written[place] |= step.writes();
+            match step {
+                Step::Holds(value) if !is_written[place] => Some((place, value)),
+                _ => None,
+            }
+        })
     }
 
     /// Each version that the call learned, with its cell's place and value.

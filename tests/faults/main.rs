@@ -19,6 +19,7 @@ mod indexes;
 mod migration;
 mod model;
 mod nemesis;
+mod order;
 mod report;
 mod requests;
 mod run;

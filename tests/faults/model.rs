@@ -1,24 +1,15 @@
-//! The sequential specification that porcupine holds histories to.
+//! The sequential specification that histories are held to.
 
 use cas_core::Version;
-use porcupine_rs::Model;
 
-use crate::history::{CELLS, Step};
+use crate::history::{CELLS, Claim, Step};
 
 /// A round's cells, changed by one call at a time.
-#[derive(Clone, Debug)]
-pub struct Cells;
-
-#[derive(Clone, Debug)]
-pub enum Event {
-    Steps(Vec<(usize, Step)>),
-    /// Comes after the audit. A call in doubt that is placed later than this never took effect.
-    End,
-}
+pub type Cells = [Option<Cell>; CELLS];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cell {
-    value: i64,
+    pub value: i64,
     number: u64,
     /// Its random part is unknown from a write until some call reports it.
     version: Option<Version>,
@@ -26,21 +17,9 @@ pub struct Cell {
     stale: Option<Version>,
 }
 
-impl Model for Cells {
-    /// `None` after the end.
-    type State = Option<[Option<Cell>; CELLS]>;
-    type Op = Event;
-    type Metadata = ();
-
-    fn init() -> Self::State {
-        Some([None; CELLS])
-    }
-
-    fn step(state: &Self::State, event: &Event) -> (bool, Self::State) {
-        let (Some(mut cells), Event::Steps(steps)) = (*state, event) else { return (true, None) };
-        let possible = steps.iter().all(|&(place, step)| take(step, &mut cells[place]));
-        (possible, Some(cells))
-    }
+/// The cells after a call that makes `claim`, if that can be true of them.
+pub fn after(mut cells: Cells, claim: &Claim) -> Option<Cells> {
+    claim.steps.iter().all(|&(place, step)| take(step, &mut cells[place])).then_some(cells)
 }
 
 /// Takes `step`, and says whether that was possible.

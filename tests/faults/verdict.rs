@@ -1,28 +1,21 @@
 //! Holding a history to the promises.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt::{self, Write};
 use std::ops::Range;
-use std::time::Duration;
 
 use cas_core::ErrorKind;
-use porcupine_rs::{
-    CheckResult, Operation, check_operations_info_timeout, check_operations_timeout,
-};
 
 use crate::history::{Call, Ending, History, Kind, Time};
-use crate::model::{Cells, Event};
+use crate::order::{Operation, search};
 
-/// A round takes the checker milliseconds. One that it cannot decide is a failure.
-const CHECKER_PATIENCE: Duration = Duration::from_secs(60);
-
-/// How many calls to show on each side of the point where a history stops making sense.
+/// How many calls to show before the point where a history stops making sense.
 const CONTEXT: usize = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Breach {
     NotLinearizable,
-    Undecided,
     VersionRepeated,
     OutboxMismatch,
     MissedDeadline,
@@ -57,6 +50,8 @@ enum Standing {
 pub struct Judge {
     /// In these, reads and refusals may be stale, and a write that no replica confirmed may be lost.
     pub failovers: Vec<Range<Time>>,
+    /// The states that the search visited in the hardest history so far.
+    pub most_states: Cell<usize>,
 }
 
 impl Judge {
@@ -103,52 +98,40 @@ impl Judge {
         mismatch(format!("one message {extra} too many, from {author:?}"))
     }
 
-    /// The time by which `call` took effect, unless it certainly did not.
-    fn took_effect_by(&self, call: &Call, history: &History) -> Option<Time> {
-        match (self.standing(call), call.claim.message) {
+    /// What `call` asks of an order, unless it certainly took no effect.
+    fn operation(&self, call: &Call, history: &History) -> Option<Operation> {
+        let ended = match (self.standing(call), call.claim.message) {
             (Standing::Certain, _) => Some(call.ended),
-            (Standing::Possible, None) => Some(Time::MAX),
+            (Standing::Possible, None) => None,
             // A change and its message are one commit, so the outbox settles the doubt.
-            (Standing::Possible, Some(message)) => {
-                history.messages.contains(&message).then_some(history.audit.began)
+            (Standing::Possible, Some(message)) if history.messages.contains(&message) => {
+                Some(history.audit.began)
             }
-            (Standing::Void, _) => None,
-        }
+            (Standing::Possible | Standing::Void, _) => return None,
+        };
+        Some(Operation { claim: call.claim.clone(), began: call.began, ended })
     }
 
     fn check_order(&self, history: &History) -> Option<Violation> {
-        let (calls, mut operations): (Vec<_>, Vec<_>) = (history.calls.iter())
+        let (calls, operations): (Vec<_>, Vec<_>) = (history.calls.iter())
             .chain([&history.audit])
-            .filter_map(|call| {
-                let event = Event::Steps(call.claim.steps.clone());
-                Some((call, operation(call.began, self.took_effect_by(call, history)?, event)))
-            })
+            .filter_map(|call| Some((call, self.operation(call, history)?)))
             .unzip();
-        operations.push(operation(Time::MAX - 1, Time::MAX - 1, Event::End));
-        let (breach, evidence) = match check_operations_timeout(&operations, CHECKER_PATIENCE) {
-            CheckResult::Ok => return None,
-            CheckResult::Illegal => (Breach::NotLinearizable, impasse(&calls, &operations)),
-            CheckResult::Unknown => (Breach::Undecided, format!("{calls:?}")),
-        };
-        Some(Violation { breach, evidence })
+        let finding = search(&operations);
+        self.most_states.set(finding.states.max(self.most_states.get()));
+        let evidence = impasse(&calls, &finding.impasse?);
+        Some(Violation { breach: Breach::NotLinearizable, evidence })
     }
 }
 
-fn operation(call_time: Time, return_time: Time, op: Event) -> Operation<Cells> {
-    Operation { client_id: None, call_time, return_time, op, metadata: None }
-}
-
-/// The end of the longest order that the checker found, and the calls that could not follow it.
-fn impasse(calls: &[&Call], operations: &[Operation<Cells>]) -> String {
-    let (_, info) = check_operations_info_timeout(operations, CHECKER_PATIENCE);
-    let orders = info.partial_linearizations.into_iter().flatten();
-    let longest = orders.max_by_key(Vec::len).unwrap_or_default();
+/// The end of the longest order that the search found, and the calls that could not follow it.
+fn impasse(calls: &[&Call], longest: &[usize]) -> String {
     let mut rest: Vec<_> = (0..calls.len()).filter(|place| !longest.contains(place)).collect();
     rest.sort_by_key(|&place| calls[place].began);
     let mut text = String::new();
     for (title, places) in [
         ("the longest legal order ends with", &longest[longest.len().saturating_sub(CONTEXT)..]),
-        ("and these do not fit after it", &rest[..rest.len().min(CONTEXT)]),
+        ("and these do not all fit after it", &rest[..]),
     ] {
         write!(text, "\n{title}").unwrap();
         places.iter().for_each(|&place| write!(text, "\n  {:?}", calls[place]).unwrap());
