@@ -1,7 +1,9 @@
 //! Request keys beside the workload: each request is sent by two stores at once, until both are answered.
 //!
+//! An earlier request is repeated beside each, and all of them are at the end, after whatever evictions.
 //! Every run picks its own wallet, and so on a Cluster its own slot.
 
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -10,16 +12,21 @@ use cas_core::{
     Change, ErrorKind, Key, Outbox, Repository, Result, RetryPolicy, StoreHandle, Transaction,
     Versioned,
 };
-use futures_util::future::join;
+use futures_util::future::join3;
+use futures_util::{StreamExt, stream};
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::workload::TRACKS;
 
 /// Short, so that faults often leave a call in doubt.
 const DEADLINE: Duration = Duration::from_millis(250);
+/// Only a request that is stuck goes unanswered for this long.
+const PATIENCE: Duration = Duration::from_secs(120);
 /// Leaves the processor to the workload.
 const PAUSE: Duration = Duration::from_millis(10);
+
+const REPEATS_AT_ONCE: usize = 16;
 
 /// The requests that were applied to it.
 #[derive(Versioned, Clone)]
@@ -54,11 +61,13 @@ impl Requests {
         let task = tokio::spawn(async move {
             let (mut receipts, mut doubts) = (Vec::new(), 0);
             while receipts.is_empty() || !is_stopped.load(Ordering::Relaxed) {
-                let send = || send(&stores, receipts.len() as u64, is_partitioned);
-                let (first, second) = join(send(), send()).await;
-                assert_eq!(first.0, second.0, "request {} had two results", receipts.len());
+                let send = |request: usize| send(&stores, request as u64, is_partitioned);
+                let (new, old) = (receipts.len(), fastrand::usize(..=receipts.len()));
+                let (first, second, late) = join3(send(new), send(new), send(old)).await;
                 receipts.push(first.0);
-                doubts += first.1 + second.1;
+                assert_eq!(first.0, second.0, "request {new} had two results");
+                assert_eq!(receipts[old], late.0, "request {old} was forgotten");
+                doubts += first.1 + second.1 + late.1;
                 sleep(PAUSE).await;
             }
             (receipts, doubts)
@@ -93,8 +102,9 @@ async fn pay(tx: Transaction, request: u64, is_partitioned: bool) -> Result<Rece
 
 /// Repeats the request through any store until it is answered. One call in eight is dropped midway.
 async fn send(stores: &[StoreHandle], request: u64, is_partitioned: bool) -> (Receipt, usize) {
-    let mut doubts = 0;
+    let (mut doubts, began) = (0, Instant::now());
     loop {
+        assert!(began.elapsed() < PATIENCE, "request {request} is never answered");
         let store = fastrand::choice(stores).expect("there are stores");
         let call =
             store.transaction_once(request.to_string(), |tx| pay(tx, request, is_partitioned));
@@ -124,6 +134,11 @@ pub struct Answered {
 impl Answered {
     /// Each request is in one wallet and one message, as its receipt says.
     pub async fn audit(self, store: &StoreHandle, read: impl AsyncFn(&Key) -> Vec<Vec<u8>>) {
+        let repeat = async |(request, receipt): (u64, &Receipt)| {
+            let (repeated, _) = send(slice::from_ref(store), request, self.is_partitioned).await;
+            assert_eq!(repeated, *receipt, "request {request} was forgotten");
+        };
+        stream::iter((0..).zip(&self.receipts)).for_each_concurrent(REPEATS_AT_ONCE, repeat).await;
         let (mut applied, mut published) = (Vec::new(), Vec::new());
         for track in 0..TRACKS {
             let pages = (0..=self.receipts.len() as u64 / PAGE).map(|page| (track, page));

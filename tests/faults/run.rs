@@ -36,10 +36,15 @@ pub fn seeded(name: &str) -> Rng {
     Rng::with_seed(seed)
 }
 
+/// The least number of faults in a run.
+pub fn fault_count() -> usize {
+    setting("FAULTS_COUNT").unwrap_or(30)
+}
+
 pub async fn run<N: Nemesis>() {
     let mut rng = seeded(N::NAME);
     let calls = setting("FAULTS_CALLS").unwrap_or(6_000);
-    let faults = schedule(N::FAULTS, setting("FAULTS_COUNT").unwrap_or(30), &mut rng);
+    let faults = schedule(N::FAULTS, fault_count(), &mut rng);
     let mut nemesis = N::set_up(&mut rng).await;
     let (mut stores, mut twins) = (Vec::new(), Vec::new());
     for index in 0..STORES {
@@ -108,6 +113,7 @@ pub async fn run<N: Nemesis>() {
     if let Some(violation) = histories.iter().flat_map(|history| judge.violations(history)).next() {
         panic!("{violation}");
     }
+    println!("  the hardest history took {} states", judge.most_states.get());
     report.assert_not_vacuous();
 }
 
@@ -126,14 +132,15 @@ fn builder<N: Nemesis>(nemesis: &N, index: usize, settings: Settings) -> Builder
     if index == FORGETFUL_STORE {
         settings = settings.recent_records(0);
     }
-    let mut builder = RedisStore::builder(&nemesis.url_for(index))
+    builder_for(&nemesis.url_for(index), settings, index == WATCH_STORE)
+}
+
+fn builder_for(url: &str, settings: Settings, uses_watch: bool) -> Builder {
+    let builder = RedisStore::builder(url)
         .settings(settings)
         .response_timeout(RESPONSE_TIMEOUT)
         .replication_timeout(RESPONSE_TIMEOUT);
-    if index == WATCH_STORE {
-        builder = builder.commit_with_watch();
-    }
-    builder
+    if uses_watch { builder.commit_with_watch() } else { builder }
 }
 
 async fn connect<N: Nemesis>(nemesis: &N, index: usize) -> RedisStore {
@@ -141,10 +148,19 @@ async fn connect<N: Nemesis>(nemesis: &N, index: usize) -> RedisStore {
 }
 
 async fn connect_with<N: Nemesis>(nemesis: &N, index: usize, settings: Settings) -> RedisStore {
+    connect_by(builder(nemesis, index, settings)).await
+}
+
+/// A store for a run that has no nemesis.
+pub async fn connect_to(url: &str, settings: Settings, uses_watch: bool) -> StoreHandle {
+    connect_by(builder_for(url, settings, uses_watch)).await.into()
+}
+
+async fn connect_by(builder: Builder) -> RedisStore {
     // On a loaded machine the short timeout can fail a first connection.
     let mut tries = 1..CONNECTION_TRIES;
     loop {
-        match builder(nemesis, index, settings.clone()).connect().await {
+        match builder.clone().connect().await {
             Err(error) if error.kind() == ErrorKind::Unavailable && tries.next().is_some() => {}
             connected => return connected.expect("the store connects"),
         }

@@ -1,32 +1,43 @@
 //! Consumers beside the workload, in processes that are killed in the middle of their messages.
 //!
 //! Each job is stored and published in one commit, and is run by a transaction that acknowledges its
-//! message. A failover takes back whole commits, so whatever job is there in the end ran exactly once.
+//! message. A failover takes back whole commits, so whatever job is there in the end ran exactly once
+//! in each of two groups. One group gives up on a message soon, and replays its dead letters. The other
+//! joins late, is shared by an old and a new build, and must have no dead letter.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
 use std::time::Duration;
 
 use cas_core::{
-    Backlog, Change, Consumer, Delivery, ErrorKind, Outbox, Repository, RetryPolicy, StoreHandle,
-    Versioned,
+    Backlog, Change, Consumer, Delivery, ErrorKind, Outbox, Repository, Result, RetryPolicy,
+    StoreHandle, Versioned,
 };
 use cas_redis::Builder;
 use cas_tests::eventually;
 use fastrand::Rng;
-use futures_util::future::join_all;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::TryStreamExt;
+use futures_util::future::{join, join_all};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::runtime;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-static JOBS: Outbox<u64> = Outbox::new("jobs");
+static JOBS: Outbox<Order> = Outbox::new("jobs");
+static OLD_JOBS: Outbox<OldOrder> = Outbox::new("jobs");
 
-/// The consumers in one process.
+/// The places of the groups among a job's runs.
+const HASTY: usize = 0;
+const MIXED: usize = 1;
+/// The mixed group first joins once the hasty one has finished so many jobs.
+const HEAD_START: u64 = 10;
+/// The consumers of the hasty group in one process.
 const MEMBERS: u64 = 2;
 const DEADLINE: Duration = Duration::from_secs(1);
-/// Shorter than some jobs take, so that two workers have the same message.
+/// Shorter than some jobs take, and than some processes stall, so that two workers have the same message.
 const REDELIVER_AFTER: Duration = Duration::from_millis(40);
 /// Leaves the processor to the workload.
 const PAUSE: Duration = Duration::from_millis(40);
@@ -35,7 +46,32 @@ const PAUSE: Duration = Duration::from_millis(40);
 struct Job {
     #[versioned(id)]
     number: u64,
-    runs: u32,
+    runs: [u32; 2],
+}
+
+/// The message of a job.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum Order {
+    Plain(u64),
+    Urgent(u64),
+}
+
+/// The same in the old build, which cannot decode an urgent one.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum OldOrder {
+    Plain(u64),
+}
+
+impl From<Order> for u64 {
+    fn from((Order::Plain(number) | Order::Urgent(number)): Order) -> Self {
+        number
+    }
+}
+
+impl From<OldOrder> for u64 {
+    fn from(OldOrder::Plain(number): OldOrder) -> Self {
+        number
+    }
 }
 
 pub struct Workers {
@@ -48,6 +84,8 @@ pub struct Workers {
 pub struct Tally {
     published: AtomicU64,
     kills: AtomicU64,
+    hasty_jobs: AtomicU64,
+    old_build_jobs: AtomicU64,
     redeliveries: AtomicU64,
     /// Transactions that were refused because their message was no longer due.
     repeats: AtomicU64,
@@ -55,12 +93,19 @@ pub struct Tally {
 }
 
 impl Workers {
-    /// `stores` publish, and each of `builders` connects one process after another.
+    /// `stores` publish, and each of `builders` connects one process after another. The first
+    /// has the old build.
     pub fn start(stores: &[StoreHandle], builders: Vec<Builder>, rng: &mut Rng) -> Self {
         let (stop, tally, mut tasks) = (CancellationToken::new(), Arc::default(), JoinSet::new());
         tasks.spawn(publish(stores.to_vec(), Arc::clone(&tally), stop.clone(), rng.fork()));
-        for builder in builders {
-            tasks.spawn(supervise(builder, Arc::clone(&tally), stop.clone(), rng.fork()));
+        for (place, builder) in builders.into_iter().enumerate() {
+            tasks.spawn(supervise(
+                builder,
+                place == 0,
+                Arc::clone(&tally),
+                stop.clone(),
+                rng.fork(),
+            ));
         }
         Self { stop, tasks, tally }
     }
@@ -72,8 +117,13 @@ impl Workers {
     }
 }
 
-fn consumer(store: &StoreHandle) -> Consumer<u64> {
-    store.consumer(&JOBS, "workers").redeliver_after(REDELIVER_AFTER).max_deliveries(2)
+fn hasty_member(store: &StoreHandle) -> Consumer<Order> {
+    store.consumer(&JOBS, "hasty").redeliver_after(REDELIVER_AFTER).max_deliveries(2)
+}
+
+/// No run lasts long enough for this group to give up on a message.
+fn mixed_member<M>(store: &StoreHandle, outbox: &Outbox<M>) -> Consumer<M> {
+    store.consumer(outbox, "mixed").redeliver_after(REDELIVER_AFTER).max_deliveries(100_000)
 }
 
 fn count(counter: &AtomicU64, happened: bool) -> u64 {
@@ -93,15 +143,22 @@ async fn publish(
     for store in stores.iter().cycle().take_while(|_| !stop.is_cancelled()) {
         let number = count(&tally.published, true);
         let delay = Duration::from_millis(if rng.bool() { 0 } else { rng.u64(1..200) });
-        let job = Change::write(Job { number, runs: 0 });
-        let job = job.publish_after(delay, &JOBS, &number);
+        let job = Change::write(Job { number, runs: [0; 2] });
+        let order = if rng.bool() { Order::Plain(number) } else { Order::Urgent(number) };
+        let job = job.publish_after(delay, &JOBS, &order);
         let _ = hasty(store).repository().apply(&number, &mut |_| job.clone()).await;
         sleep(PAUSE).await;
     }
 }
 
 /// A process is a runtime with a store of its own. Dropping the runtime stops every task where it is.
-async fn supervise(builder: Builder, tally: Arc<Tally>, stop: CancellationToken, mut rng: Rng) {
+async fn supervise(
+    builder: Builder,
+    is_old: bool,
+    tally: Arc<Tally>,
+    stop: CancellationToken,
+    mut rng: Rng,
+) {
     while !stop.is_cancelled() {
         let (builder, counts, seed) = (builder.clone(), Arc::clone(&tally), rng.u64(..));
         let life = Duration::from_millis(rng.u64(100..1500));
@@ -110,7 +167,9 @@ async fn supervise(builder: Builder, tally: Arc<Tally>, stop: CancellationToken,
             let live = async {
                 let Ok(store) = builder.connect().await else { return sleep(PAUSE).await };
                 let store = hasty(&store);
-                join_all((0..MEMBERS).map(|member| work(&store, &counts, seed ^ member))).await;
+                let members =
+                    (0..MEMBERS).map(|member| work_hastily(&store, &counts, seed ^ member));
+                join(join_all(members), work_in_mixed_group(&store, &counts, is_old)).await;
             };
             runtime.block_on(async { timeout(life, live).await.is_err() })
         };
@@ -118,59 +177,104 @@ async fn supervise(builder: Builder, tally: Arc<Tally>, stop: CancellationToken,
     }
 }
 
-async fn work(store: &StoreHandle, tally: &Tally, seed: u64) {
-    let (mut jobs, mut rng) = (consumer(store), Rng::with_seed(seed));
+async fn next<M: Serialize + DeserializeOwned>(jobs: &mut Consumer<M>) -> Delivery<M> {
     loop {
-        let delivery = match jobs.next().await {
-            Ok(delivery) => delivery,
-            Err(error) if error.message().contains("memory is full") => continue,
-            Err(error) => panic!("{error}"),
-        };
-        count(&tally.redeliveries, delivery.deliveries > 1);
-        if rng.u8(..3) == 0 {
-            sleep(3 * REDELIVER_AFTER).await;
+        match jobs.next().await {
+            Ok(delivery) => return delivery,
+            Err(error) => assert!(error.message().contains("memory is full"), "{error}"),
         }
-        count(&tally.repeats, run(store, &delivery).await);
+    }
+}
+
+async fn work_hastily(store: &StoreHandle, tally: &Tally, seed: u64) {
+    let (mut jobs, mut rng) = (hasty_member(store), Rng::with_seed(seed));
+    loop {
+        let delivery = next(&mut jobs).await;
+        count(&tally.redeliveries, delivery.deliveries > 1);
+        match rng.u8(..10) {
+            // The job fails.
+            0 => continue,
+            // The whole process stalls, so that nothing shows that it is alive.
+            1 => thread::sleep(4 * REDELIVER_AFTER),
+            2 | 3 => sleep(3 * REDELIVER_AFTER).await,
+            _ => {}
+        }
+        let ran = run(store, HASTY, &delivery).await;
+        count(&tally.hasty_jobs, ran.is_ok());
+        count(&tally.repeats, ran.is_err_and(|it| it.kind() == ErrorKind::AlreadyAcknowledged));
         if rng.u8(..10) == 0 {
             replay(&jobs, tally).await;
         }
     }
 }
 
-/// Says whether another delivery was first.
-async fn run(store: &StoreHandle, delivery: &Delivery<u64>) -> bool {
-    let run = store.transaction(async |tx| {
-        tx.modify(&delivery.message, |job: &mut Job| job.runs += 1).await?;
-        tx.ack(delivery)
-    });
-    run.await.is_err_and(|error| error.kind() == ErrorKind::AlreadyAcknowledged)
+async fn work_in_mixed_group(store: &StoreHandle, tally: &Tally, is_old: bool) {
+    while count(&tally.hasty_jobs, false) < HEAD_START {
+        sleep(PAUSE).await;
+    }
+    if !is_old {
+        return work_steadily(store, MIXED, mixed_member(store, &JOBS)).await;
+    }
+    let mut jobs = mixed_member(store, &OLD_JOBS);
+    loop {
+        count(&tally.old_build_jobs, run(store, MIXED, &next(&mut jobs).await).await.is_ok());
+    }
 }
 
-async fn replay(jobs: &Consumer<u64>, tally: &Tally) {
+async fn work_steadily(store: &StoreHandle, group: usize, mut jobs: Consumer<Order>) {
+    loop {
+        // A job that fails comes again.
+        let _ = run(store, group, &next(&mut jobs).await).await;
+    }
+}
+
+async fn run<M>(store: &StoreHandle, group: usize, delivery: &Delivery<M>) -> Result<()>
+where
+    M: Copy + Into<u64> + Sync,
+{
+    let number: u64 = delivery.message.into();
+    let run = store.transaction(async |tx| {
+        tx.modify(&number, |job: &mut Job| job.runs[group] += 1).await?;
+        tx.ack(delivery)
+    });
+    run.await
+}
+
+async fn replay(jobs: &Consumer<Order>, tally: &Tally) {
     let mut letters = jobs.dead_letters();
     while let Ok(Some(letter)) = letters.try_next().await {
         count(&tally.replays, letter.replay().await.unwrap_or(false));
     }
 }
 
-/// Runs the jobs that are left, now that the faults are over. Then each must have run once.
+/// Runs the jobs that are left, now that the faults are over. Then each must have run once in each group.
 pub async fn audit(store: &StoreHandle, tally: &Tally) {
-    let deliveries = consumer(store).into_stream();
-    let working = deliveries.for_each(async |it| _ = run(store, &it.unwrap()).await);
-    let jobs = consumer(store);
-    let is_empty = async || jobs.backlog().await.unwrap() == Backlog::default();
+    let working = join(
+        work_steadily(store, HASTY, hasty_member(store)),
+        work_steadily(store, MIXED, mixed_member(store, &JOBS)),
+    );
+    let (hasty, mixed) = (hasty_member(store), mixed_member(store, &JOBS));
+    let is_empty = async || {
+        let backlogs = [hasty.backlog().await.unwrap(), mixed.backlog().await.unwrap()];
+        assert_eq!(
+            backlogs[MIXED].dead_letters, 0,
+            "a message was buried that a member could read"
+        );
+        backlogs == [Backlog::default(); 2]
+    };
     // One look can miss a message that becomes a dead letter meanwhile.
     let is_done = || async {
-        replay(&jobs, tally).await;
+        replay(&hasty, tally).await;
         is_empty().await && is_empty().await
     };
     tokio::select! {
-        () = working => unreachable!("the store is open"),
+        _ = working => unreachable!("the members never stop"),
         () = eventually("every message is acknowledged", is_done) => {}
     }
     let jobs = store.repository::<Job>().get_many(0..count(&tally.published, false)).await;
     let jobs: Vec<Job> = jobs.into_iter().filter_map(|job| Some(job.unwrap()?.value)).collect();
     println!("{} jobs ran: {tally:?}", jobs.len());
-    jobs.iter().for_each(|job| assert_eq!(job.runs, 1, "{job:?}"));
-    assert!(count(&tally.kills, false) > 0 && count(&tally.repeats, false) > 0, "{tally:?}");
+    jobs.iter().for_each(|job| assert_eq!(job.runs, [1, 1], "{job:?}"));
+    let happenings = [&tally.kills, &tally.repeats, &tally.old_build_jobs];
+    assert!(happenings.iter().all(|it| count(it, false) > 0), "{tally:?}");
 }

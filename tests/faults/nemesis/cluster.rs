@@ -42,6 +42,7 @@ impl Nemesis for Shards {
         (Fault::Server(Mishap::ScriptFlush), 5),
         (Fault::Server(Mishap::OutOfMemory), 5),
         (Fault::Server(Mishap::EvictedReceipts), 10),
+        (Fault::Server(Mishap::Eviction), 5),
         (Fault::Network(Glitch::DroppedRequest), 4),
         (Fault::Network(Glitch::DroppedReply), 4),
         (Fault::Network(Glitch::DroppedReplyAndReceipt), 6),

@@ -75,6 +75,6 @@ pub trait Nemesis: Sized {
 }
 
 /// A random length of time that is as often within [`RESPONSE_TIMEOUT`] as beyond it.
-fn a_while(rng: &mut Rng) -> Duration {
+pub fn a_while(rng: &mut Rng) -> Duration {
     RESPONSE_TIMEOUT.mul_f64(2.0 * rng.f64())
 }

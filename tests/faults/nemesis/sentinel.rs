@@ -36,6 +36,7 @@ impl Nemesis for Group {
         (Fault::Server(Mishap::ScriptFlush), 6),
         (Fault::Server(Mishap::OutOfMemory), 6),
         (Fault::Server(Mishap::EvictedReceipts), 13),
+        (Fault::Server(Mishap::Eviction), 6),
         (Fault::Network(Glitch::DroppedRequest), 4),
         (Fault::Network(Glitch::DroppedReply), 4),
         (Fault::Network(Glitch::DroppedReplyAndReceipt), 6),

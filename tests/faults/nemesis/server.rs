@@ -11,6 +11,8 @@ pub enum Mishap {
     ScriptFlush,
     OutOfMemory,
     EvictedReceipts,
+    /// The server is full under `volatile-lru`, and so evicts every key that has an expiry.
+    Eviction,
 }
 
 impl Mishap {
@@ -18,10 +20,12 @@ impl Mishap {
         match self {
             Self::KilledConnections => kill_connections(server).await,
             Self::ScriptFlush => server.run(&["SCRIPT", "FLUSH"]).await,
-            Self::OutOfMemory => {
-                server.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
-                workload.suffer(ErrorKind::Rejected, 10).await;
-                server.run(&["CONFIG", "SET", "maxmemory", "0"]).await;
+            Self::OutOfMemory => run_short_of_memory(server, "noeviction", workload).await,
+            Self::Eviction => {
+                let evicted = async || server.info::<u64>("evicted_keys").await;
+                let before = evicted().await;
+                run_short_of_memory(server, "volatile-lru", workload).await;
+                assert!(evicted().await > before, "nothing was evicted");
             }
             Self::EvictedReceipts => {
                 // A receipt is missed most by a commit that has just lost its reply.
@@ -30,6 +34,13 @@ impl Mishap {
             }
         }
     }
+}
+
+async fn run_short_of_memory(server: &Server, policy: &str, workload: &Workload) {
+    server.run(&["CONFIG", "SET", "maxmemory-policy", policy]).await;
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    workload.suffer(ErrorKind::Rejected, 10).await;
+    server.run(&["CONFIG", "SET", "maxmemory", "0"]).await;
 }
 
 async fn kill_connections(server: &Server) {

@@ -34,6 +34,7 @@ impl Nemesis for Standalone {
         (Fault::Server(Mishap::ScriptFlush), 1),
         (Fault::Server(Mishap::OutOfMemory), 1),
         (Fault::Server(Mishap::EvictedReceipts), 1),
+        (Fault::Server(Mishap::Eviction), 1),
         (Fault::Network(Glitch::DroppedRequest), 2),
         (Fault::Network(Glitch::DroppedReply), 2),
         (Fault::Network(Glitch::DroppedReplyAndReceipt), 3),
