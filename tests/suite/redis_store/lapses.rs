@@ -122,15 +122,17 @@ async fn any_store_removes_what_a_dead_one_left_in_any_scope_or_partition(mode: 
 
 #[tokio::test]
 async fn a_full_server_is_rid_of_what_has_lapsed() {
-    let Rig { server, store, .. } = &Rig::start(Mode::Script).await;
-    pay_many(store).await;
-    store.close().await;
-    let successor = fleeting(Mode::Script, &server.url(), patient()).await;
-    age(server).await;
-    server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]).await;
-    server.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
-    fails(request(&successor, "another").await, ErrorKind::Rejected, &["full"]);
-    all_are_removed(server).await;
+    for policy in ["noeviction", "volatile-lru"] {
+        let Rig { server, store, .. } = &Rig::start(Mode::Script).await;
+        pay_many(store).await;
+        store.close().await;
+        let successor = fleeting(Mode::Script, &server.url(), patient()).await;
+        age(server).await;
+        server.run(&["CONFIG", "SET", "maxmemory-policy", policy]).await;
+        server.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
+        fails(request(&successor, "another").await, ErrorKind::Rejected, &["full"]);
+        all_are_removed(server).await;
+    }
 }
 
 async fn a_record_that_is_rewritten_while_it_is_being_removed_stays(mode: Mode) {
