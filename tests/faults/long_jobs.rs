@@ -5,9 +5,10 @@
 
 use std::time::Duration;
 
-use cas_core::{Consumer, Delivery, Outbox, Settings, StoreHandle, Versioned};
+use cas_core::{Consumer, Delivery, Outbox, Result, Settings, StoreHandle, Versioned};
 use cas_tests::{Fault, Proxy, Server, Then, eventually};
 use fastrand::Rng;
+use futures_util::TryStreamExt;
 use tokio::time::{Instant, timeout};
 
 use crate::nemesis::a_while;
@@ -41,7 +42,7 @@ pub async fn run() {
     let mut faults = 0;
     for _ in 0..rounds {
         let (busy, cut_off) = (Scene::set_up(rng.bool()).await, Scene::set_up(rng.bool()).await);
-        faults += tokio::join!(busy.keep_long_jobs(&mut rng), cut_off.finish_a_buried_job()).0;
+        faults += tokio::join!(busy.keep_long_jobs(&mut rng), cut_off.finish_buried_jobs()).0;
     }
     println!(
         "{} long jobs were each given once, through {faults} faults",
@@ -86,7 +87,7 @@ impl Scene {
 
         let abandoned = running.swap_remove(rng.usize(..running.len())).message;
         for delivery in &running {
-            finish(&self.worker, delivery).await;
+            finish(&self.worker, delivery).await.expect("nobody else has done the job");
         }
         drop(jobs);
         let again = timeout(20 * REDELIVER_AFTER, eager.next()).await;
@@ -94,21 +95,26 @@ impl Scene {
         faults
     }
 
-    /// The worker is cut off for so long that the group gives up on its job.
-    async fn finish_a_buried_job(&self) {
+    /// The worker is cut off for so long that the group gives up on its jobs.
+    async fn finish_buried_jobs(&self) {
         let mut jobs = consumer(&self.worker).max_deliveries(1);
-        let delivery = self.begin(&mut jobs, 0).await;
+        let (transactional, plain) =
+            (self.begin(&mut jobs, 0).await, self.begin(&mut jobs, 1).await);
         self.proxy.black_hole();
         let dead_letters =
             || async { self.rival.backlog(&REPORTS, "writers").await.unwrap().dead_letters };
         let mut eager = consumer(&self.rival).max_deliveries(1);
         tokio::select! {
             taken = eager.next() => panic!("a job had more than its deliveries: {taken:?}"),
-            () = eventually("the job is a dead letter", || async { dead_letters().await == 1 }) => {}
+            () = eventually("both jobs are dead letters", || async { dead_letters().await == 2 }) => {}
         }
         self.proxy.heal().await;
-        finish(&self.worker, &delivery).await;
-        assert_eq!(dead_letters().await, 0, "a finished job is a dead letter");
+        let refusal = finish(&self.worker, &transactional).await.unwrap_err();
+        assert!(refusal.message().contains("became a dead letter"), "{refusal}");
+        plain.ack().await.unwrap();
+        eventually("a finished job is no dead letter", || async { dead_letters().await < 2 }).await;
+        let letters: Vec<_> = eager.dead_letters().try_collect().await.unwrap();
+        assert_eq!(Vec::from_iter(letters.into_iter().map(|it| it.message.unwrap())), [0]);
     }
 
     async fn begin(&self, jobs: &mut Consumer<u64>, number: u64) -> Delivery<u64> {
@@ -117,10 +123,10 @@ impl Scene {
     }
 }
 
-async fn finish(store: &StoreHandle, delivery: &Delivery<u64>) {
+async fn finish(store: &StoreHandle, delivery: &Delivery<u64>) -> Result<()> {
     let finishing = store.transaction(async |tx| {
         tx.create(Report { id: delivery.message }).await?;
         tx.ack(delivery)
     });
-    finishing.await.expect("a job that nobody else has done can be finished");
+    finishing.await
 }
