@@ -9,6 +9,7 @@ use cas_core::backend::{
 };
 use cas_core::{Error, ErrorKind, Key, Record, Result};
 
+use crate::client::errors::OTHER_HASHING;
 use crate::client::listener::Listeners;
 use crate::client::topology::Topology;
 use crate::client::tracking::Trackers;
@@ -22,6 +23,23 @@ pub(crate) struct RedisBackend {
     pub partitioning: Partitioning,
     pub listeners: Listeners,
     pub trackers: Trackers,
+}
+
+impl RedisBackend {
+    /// Fails if the server would part the entities that have a hash tag from the keys that their
+    /// commits need. A namespace that is in use is let through, since its other entities do work.
+    pub async fn refuse_other_hashing(&self) -> Result<()> {
+        if self.partitioning.puts_braces_in_keys()
+            && self.committer.keyspace.heeds_later_braces(&self.topology).await
+            && self.partitioning.is_unused(self).await
+        {
+            let message = format!(
+                "with these settings a key can have two pairs of braces, and {OTHER_HASHING}"
+            );
+            return Err(Error::new(ErrorKind::Configuration, message));
+        }
+        Ok(())
+    }
 }
 
 #[async_trait]

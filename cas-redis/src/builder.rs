@@ -43,7 +43,9 @@ impl RedisStore {
     /// | URL | Meaning |
     /// |---|---|
     /// | `redis://[[user]:password@]host[:port][/db]` | a server, or any node of a Cluster |
+    /// | `redis://user@host…` | the same, as a user who has no password |
     /// | `rediss://…` | the same over TLS, with the `tls` feature |
+    /// | `rediss://…#insecure` | the same, accepting any certificate and so any impostor |
     /// | `unix:///path[?db=0&user=…&pass=…]` | a Unix socket |
     /// | `redis+sentinel://[[user]:password@]host:port[,host:port]/service[/db]` | the primary that the sentinels name; the credentials are the primary's |
     /// | `rediss+sentinel://…` | the same over TLS |
@@ -142,7 +144,8 @@ impl Builder {
         Self { replication_timeout: timeout, ..self }
     }
 
-    /// Trusts the certificate authorities in `pem`, instead of the system's.
+    /// Trusts the certificate authorities in `pem`, instead of the system's. It may also hold a
+    /// server's own certificate, such as a self-signed one.
     #[cfg(feature = "tls")]
     pub fn tls_roots(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.access.certificates_mut().root_cert = Some(pem.into());
@@ -171,8 +174,9 @@ impl Builder {
         Self { protocol: Protocol::Watch, ..self }
     }
 
-    /// Connects, and fails if no server answers, the credentials are wrong, the address is that of a
-    /// proxy that would lose writes, or the namespace has other [partitions](Settings::partitions).
+    /// Connects, and fails if no server answers, the credentials or certificates are wrong, the address
+    /// is that of a proxy that would lose writes or split the namespace's commits, or the namespace
+    /// has other [partitions](Settings::partitions).
     pub async fn connect(self) -> Result<RedisStore> {
         let allowed = Duration::from_millis(1)..=Duration::from_secs(3600);
         if !allowed.contains(&self.access.timeout) || !allowed.contains(&self.replication_timeout) {
@@ -193,6 +197,7 @@ impl Builder {
         let committer = Committer::new(self.protocol, &topology, self.replication_timeout).await?;
         let (listeners, trackers) = Default::default();
         let backend = RedisBackend { topology, committer, partitioning, listeners, trackers };
+        backend.refuse_other_hashing().await?;
         backend.partitioning.open(&backend).await?;
         Ok(backend)
     }

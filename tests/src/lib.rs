@@ -21,5 +21,5 @@ pub use proxy::{
     Answer, Command, Fault, Gateway, Held, Network, Proxy, Request, Routing, Then, Trap,
 };
 pub use sentinels::Sentinels;
-pub use server::{Certificates, Server, Setup};
+pub use server::{Certificates, Server, Setup, is_kvrocks};
 pub use wait::eventually;

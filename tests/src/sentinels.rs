@@ -112,7 +112,7 @@ impl Sentinels {
     /// Has the sentinels promote a replica, and returns it once they agree. They leave the old
     /// primary alone, so it goes on taking writes that will be lost.
     pub async fn depose_primary(&self) -> Server {
-        let (old, heir) = (self.primary().await, self.replicas().await.remove(0));
+        let old = self.primary().await;
         // Without these commands they cannot make it a replica, or cut off its clients.
         old.run(&["ACL", "SETUSER", "default", "-slaveof", "-replicaof", "-client"]).await;
         let failover = ["SENTINEL", "FAILOVER", SERVICE];
@@ -120,11 +120,10 @@ impl Sentinels {
             self.sentinels[0].try_query::<()>(&failover).await.is_ok()
         })
         .await;
-        eventually("the sentinels agree on another primary", || async {
-            self.agreed_primary().await == Some(&heir)
-        })
-        .await;
-        heir
+        let heir = until_some("the sentinels agree on another primary", || async {
+            self.agreed_primary().await.filter(|primary| **primary != old)
+        });
+        heir.await.clone()
     }
 
     /// Restarts a killed data server as a replica of the current primary.

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use cas_core::conformance::{Fixture, run};
 use cas_core::{Key, Settings, StoreHandle};
 use cas_redis::RedisStore;
-use cas_tests::{Cluster, Sentinels, Server};
+use cas_tests::{Cluster, Sentinels, Server, is_kvrocks};
 use parking_lot::Mutex;
 
 enum Deployment {
@@ -18,7 +18,7 @@ enum Deployment {
 #[derive(Clone, Copy)]
 enum Commit {
     Script,
-    /// As a user who is denied scripting.
+    /// As a user who is denied scripting, if the server has users.
     Watch,
 }
 
@@ -41,7 +41,7 @@ async fn conforms_with(deployment: Deployment, commits: &'static [Commit], setti
         Deployment::Cluster(cluster) => cluster.nodes(),
         Deployment::Sentinels(sentinels) => sentinels.servers().to_vec(),
     };
-    for server in servers {
+    for server in servers.iter().filter(|_| !is_kvrocks()) {
         let rules = ["on", ">secret", "~*", "+@all", "-@scripting"];
         server.run(&[&["ACL", "SETUSER", "watcher"][..], &rules].concat()).await;
     }
@@ -81,6 +81,7 @@ impl Fixture for Redis {
         let url = self.deployment.url();
         let builder = match self.next_commit(&settings) {
             Commit::Script => RedisStore::builder(&url),
+            Commit::Watch if is_kvrocks() => RedisStore::builder(&url).commit_with_watch(),
             Commit::Watch => {
                 RedisStore::builder(&url.replace("://", "://watcher:secret@")).commit_with_watch()
             }

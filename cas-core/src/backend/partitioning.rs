@@ -83,6 +83,30 @@ impl Partitioning {
         }
     }
 
+    /// Whether every key begins with a hash tag: its partition's, or one in the namespace.
+    pub fn puts_braces_in_keys(&self) -> bool {
+        self.namespace.partitions().is_some() || self.namespace.root().contains('{')
+    }
+
+    /// Whether the namespace is known to be new: it has no stored count or, if it needs none, no
+    /// record.
+    pub async fn is_unused(&self, backend: &dyn Backend) -> bool {
+        if self.namespace.partitions().is_some() {
+            return self.check(backend).await.unwrap_or(false);
+        }
+        let (root, mut cursor) = (KeyPrefix::from(self.namespace.root()), None);
+        for _ in 0..SAMPLED_PAGES {
+            match backend.scan(&root, cursor.as_deref()).await {
+                Ok(page) if page.keys.is_empty() => cursor = page.next,
+                _ => return false,
+            }
+            if cursor.is_none() {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Compares the stored count if there is one, and says whether there is known to be none.
     async fn check(&self, backend: &dyn Backend) -> Result<bool> {
         let is_absent = match backend.read(std::slice::from_ref(&self.key)).await.remove(0) {

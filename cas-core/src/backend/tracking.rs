@@ -63,6 +63,11 @@ impl TrackedKeys {
         self.0.retain(|key, notice| !notice.is_closed() && !is_due(key));
     }
 
+    /// How many keys somebody waits for.
+    pub fn awaited(&self) -> usize {
+        self.0.values().filter(|notice| !notice.is_closed()).count()
+    }
+
     /// Whether no key is tracked.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cas_core::{ErrorKind, Key, Result};
+use cas_core::{Error, ErrorKind, Key, Result};
 
 use crate::client::errors::{Rejection, garbled};
 use crate::client::resp::{Commands, Reply};
@@ -38,7 +38,16 @@ pub(crate) async fn time_by_expiry(
         return Err(rejection.at(key));
     }
     match replies.iter().last().and_then(|results| results.list()?.nth(1)) {
-        Some(Reply::Integer(left @ 0..FAR_FUTURE)) => Ok((FAR_FUTURE - left) as u64),
+        Some(Reply::Integer(left)) => time_before_far_future(left, key),
         _ => Err(garbled(key, ErrorKind::Rejected)),
     }
+}
+
+/// The time at which a key that expires at [`FAR_FUTURE`] has `left` milliseconds to live.
+pub(crate) fn time_before_far_future(left: i64, key: &Key) -> Result<u64> {
+    if (FAR_FUTURE / 2..FAR_FUTURE).contains(&left) {
+        return Ok((FAR_FUTURE - left) as u64);
+    }
+    let message = "the server cuts long expiries short, so the store needs the 'time' command";
+    Err(Error::at(key, ErrorKind::Rejected, message))
 }

@@ -1,6 +1,8 @@
 //! What the servers' errors mean for a call.
 
+use std::error::Error as _;
 use std::io;
+use std::iter::successors;
 
 use cas_core::backend::Take;
 use cas_core::{Error, ErrorKind, Key};
@@ -76,6 +78,7 @@ const SIGNS: &[(&str, Reason)] = &[
     ("permissions to access", Reason::KeyDenied),
     ("NOPERM", Reason::CommandDenied),
     ("OOM", Reason::Full),
+    ("Out of memory", Reason::Full),
     ("MISCONF", Reason::Denied),
     ("ACL failure", Reason::CommandDenied),
     ("executing the script can't", Reason::CommandDenied),
@@ -83,6 +86,11 @@ const SIGNS: &[(&str, Reason)] = &[
     ("command called from", Reason::CommandDenied),
     ("command is not allowed from script", Reason::CommandDenied),
 ];
+
+/// Why keys that share a slot on a Cluster may not do so behind one address, and what to do.
+pub(crate) const OTHER_HASHING: &str = "the server takes another hash tag than the first pair, as \
+    Redis Enterprise's standard hashing policy does: give the database the Redis hashing policy, \
+    or use neither `partitions` nor braces in the namespace";
 
 impl Rejection {
     pub fn parse(text: &str) -> Self {
@@ -192,7 +200,14 @@ impl Rejection {
                 ErrorKind::Rejected,
                 format!("the server's memory is full ({text}): delete keys, or raise `maxmemory`"),
             ),
-            Reason::CrossSlot | Reason::Denied | Reason::Unknown => {
+            Reason::CrossSlot => (
+                ErrorKind::Configuration,
+                format!(
+                    "the server has these keys in several slots ({text}). If one of them has two \
+                     pairs of braces, {OTHER_HASHING}"
+                ),
+            ),
+            Reason::Denied | Reason::Unknown => {
                 (ErrorKind::Rejected, format!("the server refused: {text}"))
             }
         }
@@ -224,15 +239,65 @@ pub(crate) struct Undelivered {
 /// The error for a failure to get a working connection to `place`.
 pub(crate) fn cannot_connect(place: &str, cause: io::Error) -> Error {
     let code = cause.get_ref().and_then(|cause| cause.downcast_ref()).map(redis::RedisError::kind);
-    let lasts = code == Some(redis::ErrorKind::InvalidClientConfig);
+    let remedy = tls_remedy(&cause);
+    let lasts = remedy.is_some() || code == Some(redis::ErrorKind::InvalidClientConfig);
     let kind = if lasts { ErrorKind::Configuration } else { ErrorKind::Unavailable };
-    Error::new(kind, format!("cannot connect to {place}: {cause}")).caused_by(cause)
+    let message = format!("cannot connect to {place}: {cause}{}", remedy.unwrap_or_default());
+    Error::new(kind, message).caused_by(cause)
+}
+
+/// What to add to a TLS failure that trying again would not mend. It is known by its wording, which
+/// is all that reaches the store through a connection of redis-rs.
+fn tls_remedy(cause: &io::Error) -> Option<&'static str> {
+    const ABOUT_THE_CLIENT: [&str; 7] = [
+        "Certificate",
+        "BadCertificate",
+        "UnsupportedCertificate",
+        "UnknownCA",
+        "AccessDenied",
+        "DecryptError",
+        "HandshakeFailure",
+    ];
+    let text = cause.to_string();
+    let alert = text.split_once("received fatal alert: ").map_or("", |(_, alert)| alert);
+    if text.contains("invalid peer certificate") {
+        Some(
+            "; the server needs a valid certificate for the host in the URL, and its authority or \
+             the certificate itself must be among the system's roots or in `Builder::tls_roots`",
+        )
+    } else if ABOUT_THE_CLIENT.iter().any(|name| alert.starts_with(name)) {
+        Some("; the server may want a client certificate that it trusts: `Builder::tls_identity`")
+    } else if text.contains("peer is incompatible") || alert.starts_with("ProtocolVersion") {
+        Some("; the store needs TLS 1.2 or 1.3")
+    } else {
+        None
+    }
+}
+
+/// Whether `error` comes from such a failure, whatever its kind.
+pub(crate) fn is_tls_refusal(error: &Error) -> bool {
+    let mut causes = successors(error.source(), |&cause| cause.source());
+    causes.any(|cause| cause.downcast_ref().and_then(tls_remedy).is_some())
 }
 
 /// Of the failures of several servers, one that the user can mend, or else the first.
+///
+/// A TLS refusal is final only if every server gave one, since any other may yet come back.
 pub(crate) fn most_telling(failures: Vec<Error>) -> Error {
-    let telling = failures.into_iter().min_by_key(|error| error.kind() == ErrorKind::Unavailable);
-    telling.expect("some server was asked")
+    let all_refuse = failures.iter().all(is_tls_refusal);
+    let rank = |error: &Error| match error.kind() {
+        _ if is_tls_refusal(error) => 1,
+        ErrorKind::Unavailable => 2,
+        _ => 0,
+    };
+    let telling = failures.into_iter().min_by_key(rank).expect("some server was asked");
+    if all_refuse {
+        Error::new(ErrorKind::Configuration, telling.message()).caused_by(telling)
+    } else if is_tls_refusal(&telling) {
+        Error::new(ErrorKind::Unavailable, telling.message())
+    } else {
+        telling
+    }
 }
 
 pub(crate) fn closed() -> Error {

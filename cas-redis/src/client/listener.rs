@@ -16,6 +16,7 @@ use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{Notify, SetOnce, oneshot};
+use tokio::time::sleep;
 
 use crate::client::entries::{by_stream, first_id};
 use crate::client::errors::{Reason, Rejection};
@@ -26,6 +27,8 @@ use crate::client::topology::{Node, Topology, Traffic};
 const MOST_WAITS: usize = 64;
 /// A read is renewed this often, which shows whether its server is alive and still the primary.
 const BLOCK: Duration = Duration::from_secs(3);
+/// The pause between reads on a server where they must not block.
+const POLLING_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(crate) struct Listeners {
@@ -138,6 +141,9 @@ impl Listener {
             let replies =
                 replies.map_err(|lost| passing(self.topology.unreached(lost).message()))?;
             own_mark = self.answer(&node, &replies)?.unwrap_or(own_mark);
+            if !self.topology.may_block_reads {
+                sleep(POLLING_PAUSE).await;
+            }
         }
         Ok(())
     }
@@ -152,8 +158,12 @@ impl Listener {
             reading.entry(stream.clone()).and_modify(|at| *at = *after.min(at)).or_insert(*after);
         }
         let mut read = Commands::with_capacity(96 * reading.len());
-        read.begin("XREAD", 5 + 2 * reading.len()).text("COUNT").number(1);
-        read.text("BLOCK").number(BLOCK.as_millis()).text("STREAMS");
+        let blocks = self.topology.may_block_reads;
+        read.begin("XREAD", 3 + 2 * (usize::from(blocks) + reading.len())).text("COUNT").number(1);
+        if blocks {
+            read.text("BLOCK").number(BLOCK.as_millis());
+        }
+        read.text("STREAMS");
         reading.keys().for_each(|stream| _ = read.text(stream.as_str()));
         reading.values().for_each(|after| _ = read.text(after.to_string()));
         (!*has_ended).then_some(read)

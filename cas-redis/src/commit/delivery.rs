@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::evidence::Deliverable;
 use super::precheck::{Precheck, large_steps, precheck};
 use super::receipt::{NO_RECEIPT, Receipt, Stamp, new_stamp};
-use super::script::{self, Answer, Envelope};
+use super::script::{self, Answer, Envelope, MOST_KEYS};
 use super::{Batch, overdue, pause, replicated, unknown};
 use crate::client::errors::Undelivered;
 use crate::client::resp::{Commands, Replies, Reply};
@@ -49,13 +49,9 @@ type Sent = Result<(Replies, bool), Undelivered>;
 
 impl<'a, R: Deliverable> Batch<'a, R> {
     pub(super) async fn deliver(&self) -> Vec<Result<R::Outcome>> {
-        let slots: Vec<u16> =
-            self.requests.iter().map(|it| self.topology.slot_of(it.key())).collect();
-        let mut places: Vec<usize> = (0..slots.len()).collect();
-        places.sort_by_key(|&place| slots[place]);
-        let by_slot = places.chunk_by(|&left, &right| slots[left] == slots[right]);
-        let open = by_slot.map(|places| self.call_in(slots[places[0]], places.to_vec())).collect();
-        let mut ledger = Ledger { open, outcomes: slots.iter().map(|_| None).collect() };
+        let outcomes = self.requests.iter().map(|_| None).collect();
+        let mut ledger = Ledger { open: Vec::new(), outcomes };
+        self.open_calls(&mut ledger).await;
         for tries in 1.. {
             let now = Instant::now();
             let late: Vec<_> = ledger.open.extract_if(.., |call| call.deadline <= now).collect();
@@ -67,6 +63,35 @@ impl<'a, R: Deliverable> Batch<'a, R> {
             }
         }
         ledger.outcomes.into_iter().map(|outcome| outcome.expect("no call is open")).collect()
+    }
+
+    /// Opens a call for the requests of each slot, or several if one command would be too long.
+    async fn open_calls(&self, ledger: &mut Ledger<'a, R::Outcome>) {
+        let slots: Vec<u16> =
+            self.requests.iter().map(|it| self.topology.slot_of(it.key())).collect();
+        let mut places: Vec<usize> = (0..slots.len()).collect();
+        places.sort_by_key(|&place| slots[place]);
+        let (mut first, mut keys) = (0, 0);
+        for end in 1..=places.len() {
+            let (place, next) = (places[end - 1], places.get(end).copied());
+            keys += script::most_keys(&self.requests[place]);
+            let has_room = |next| keys + script::most_keys(&self.requests[next]) <= MOST_KEYS;
+            if next.is_some_and(|next| slots[next] == slots[place] && has_room(next)) {
+                continue;
+            }
+            // Only a request that is alone in its call can have too many keys.
+            let (request, capacity) = (&self.requests[place], &self.committer.capacity);
+            if keys > MOST_KEYS
+                && script::distinct_keys(request) > MOST_KEYS
+                && let Err(error) =
+                    Box::pin(capacity.admit_long_command(self.topology, request.key())).await
+            {
+                ledger.outcomes[place] = Some(Err(error));
+            } else {
+                ledger.open.push(self.call_in(slots[place], places[first..end].to_vec()));
+            }
+            (first, keys) = (end, 0);
+        }
     }
 
     pub(super) fn call(&self, places: Vec<usize>) -> ScriptCall<'a> {

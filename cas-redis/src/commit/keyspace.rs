@@ -26,7 +26,7 @@ const SPLIT: &str = "spreads keys over shards and routes a commit by its first k
     proxy honours hash tags";
 const UNGUARDED: &str = "ignores WATCH, so updates would be lost: commit by script instead";
 
-pub(super) struct Keyspace {
+pub(crate) struct Keyspace {
     protocol: Protocol,
     is_proved: AtomicBool,
     honours_watch: OnceLock<bool>,
@@ -44,7 +44,7 @@ enum Finding {
 impl Keyspace {
     /// Fails if the address leads to a sharding proxy. A server that takes no writes just now may
     /// still be read, so it is examined again before a write.
-    pub async fn examine(topology: &Arc<Topology>, protocol: Protocol) -> Result<Self> {
+    pub(super) async fn examine(topology: &Arc<Topology>, protocol: Protocol) -> Result<Self> {
         if !topology.is_fixed() {
             return Ok(Self { protocol, is_proved: true.into(), honours_watch: true.into() });
         }
@@ -57,7 +57,7 @@ impl Keyspace {
     }
 
     /// Fails if nothing must be written, or if the address has never led to a primary.
-    pub async fn admit_writes(&self, topology: &Arc<Topology>) -> Result<()> {
+    pub(super) async fn admit_writes(&self, topology: &Arc<Topology>) -> Result<()> {
         if self.is_proved.load(Ordering::Relaxed) {
             return Ok(());
         }
@@ -81,7 +81,7 @@ impl Keyspace {
     }
 
     /// Whether a write to a watched key aborts the transaction. `link` must be private.
-    pub async fn honours_watch(
+    pub(super) async fn honours_watch(
         &self,
         topology: &Topology,
         link: &mut Link<'_>,
@@ -102,6 +102,23 @@ impl Keyspace {
         Ok((!is_refused).then(|| *self.honours_watch.get_or_init(|| was_aborted)))
     }
 
+    /// Whether the server is known to part two keys that differ only in a second pair of braces.
+    pub async fn heeds_later_braces(&self, topology: &Arc<Topology>) -> bool {
+        let keys = [1, 2].map(|tag| format!("{}probe:{{0}}:{{{tag}}}", topology.helper_prefix));
+        let node = topology.node(topology.slot_of(&keys[0].as_str().into()));
+        let seen = async { exchange(&mut self.link(&node).await?, self.look_for(&keys)).await };
+        seen.await.is_ok_and(|seen| seen.iter().any(|reply| cross_slot(reply).is_some()))
+    }
+
+    async fn link<'n>(&self, node: &'n Node) -> Result<Link<'n>> {
+        let link = match self.protocol {
+            Protocol::Script => node.shared().await,
+            #[cfg(feature = "watch")]
+            Protocol::Watch => node.private().await,
+        };
+        link.map_err(|undelivered| undelivered.error)
+    }
+
     async fn probe(&self, topology: &Arc<Topology>, node: &Node) -> Result<Finding> {
         let (prefix, nonce) = (&topology.helper_prefix, rand::random::<u64>());
         let keys: Vec<_> = (0..KEYS).map(|n| format!("{prefix}probe:{nonce:016x}:{n}")).collect();
@@ -110,12 +127,7 @@ impl Keyspace {
             set.begin("SET", 4).text(key).text("1").text("PX").number(LIFETIME_MS);
             delete.begin("DEL", 1).text(key);
         }
-        let link = match self.protocol {
-            Protocol::Script => node.shared().await,
-            #[cfg(feature = "watch")]
-            Protocol::Watch => node.private().await,
-        };
-        let mut link = link.map_err(|undelivered| undelivered.error)?;
+        let mut link = self.link(node).await?;
         // A proxy need not keep commands in order if they take different ways.
         let set = exchange(&mut link, set).await?;
         let seen = exchange(&mut link, self.look_for(&keys)).await?;

@@ -3,6 +3,7 @@
 //! `script` and `watch` are the two ways to commit. Both leave a `receipt` on the server, from which
 //! the outcome can be learned after a lost reply, and both fall back on `evidence` if it is gone.
 
+mod capacity;
 mod delivery;
 mod evidence;
 mod health;
@@ -24,11 +25,13 @@ use cas_core::backend::{
     outage_pause,
 };
 use cas_core::{Error, ErrorKind, Key, Result};
+use futures_util::future::join_all;
 use tokio::time::{Instant, sleep_until};
 
 use crate::client::errors::Rejection;
 use crate::client::resp::{Commands, Replies, Reply};
 use crate::client::topology::Topology;
+use capacity::Capacity;
 use evidence::Deliverable;
 use keyspace::Keyspace;
 pub(crate) use protocol::Protocol;
@@ -36,7 +39,8 @@ use receipt::Receipts;
 
 pub(crate) struct Committer {
     pub protocol: Protocol,
-    keyspace: Keyspace,
+    pub keyspace: Keyspace,
+    capacity: Capacity,
     receipts: Receipts,
     replication_timeout: Duration,
     /// False once the server has refused what [`precheck`] needs.
@@ -60,7 +64,8 @@ impl Committer {
     ) -> Result<Self> {
         let keyspace = Keyspace::examine(topology, protocol).await?;
         let receipts = Receipts::new(topology.helper_prefix.clone());
-        Ok(Self { protocol, keyspace, receipts, replication_timeout, may_precheck: true.into() })
+        let (capacity, may_precheck) = (Capacity::default(), true.into());
+        Ok(Self { protocol, keyspace, capacity, receipts, replication_timeout, may_precheck })
     }
 
     pub async fn commit(
@@ -72,6 +77,33 @@ impl Committer {
         if let Err(error) = self.keyspace.admit_writes(topology).await {
             return vec![Err(error); requests.len()];
         }
+        let mut steps = requests.iter().flat_map(|commit| &commit.steps);
+        if steps.all(|step| self.capacity.keeps(step.action.ttl())) {
+            return self.send(topology, requests, replicas).await;
+        }
+        // Each goes alone, since the server may be fit for some and not for others.
+        let each = requests.iter().map(|commit| self.send_if_kept(topology, commit, replicas));
+        join_all(each.collect::<Vec<_>>()).await
+    }
+
+    async fn send_if_kept(
+        &self,
+        topology: &Arc<Topology>,
+        commit: &Commit,
+        replicas: u32,
+    ) -> Result<CommitOutcome> {
+        for step in &commit.steps {
+            self.capacity.admit_expiry(topology, &step.key, step.action.ttl()).await?;
+        }
+        self.send(topology, std::slice::from_ref(commit), replicas).await.remove(0)
+    }
+
+    async fn send(
+        &self,
+        topology: &Arc<Topology>,
+        requests: &[Commit],
+        replicas: u32,
+    ) -> Vec<Result<CommitOutcome>> {
         let batch = Batch { committer: self, topology, requests, replicas };
         match self.protocol {
             Protocol::Script => batch.deliver().await,
@@ -88,13 +120,15 @@ impl Committer {
         if let Err(error) = self.keyspace.admit_writes(topology).await {
             return vec![Err(error); requests.len()];
         }
-        match self.protocol {
-            Protocol::Script => {
-                Batch { committer: self, topology, requests, replicas: 0 }.deliver().await
-            }
-            #[cfg(feature = "watch")]
-            Protocol::Watch => requests.iter().map(|_| Ok(IncrementOutcome::Declined)).collect(),
+        // An expiry that the server is not known to keep is left to a commit, which tries it out.
+        let is_kept = |request: &IncrementRequest| {
+            self.capacity.keeps(request.ttl)
+                && request.initial.iter().all(|(_, ttl)| self.capacity.keeps(*ttl))
+        };
+        if matches!(self.protocol, Protocol::Script) && requests.iter().all(is_kept) {
+            return Batch { committer: self, topology, requests, replicas: 0 }.deliver().await;
         }
+        requests.iter().map(|_| Ok(IncrementOutcome::Declined)).collect()
     }
 
     pub async fn turn(

@@ -41,7 +41,7 @@ impl<'a, R: Deliverable> Batch<'a, R> {
                 ledger.open.push(call);
             }
             // The server checks every key of a call before it runs. Only one may be at fault.
-            Reason::KeyDenied if !call.in_doubt && call.places.len() > 1 => {
+            Reason::KeyDenied | Reason::CrossSlot if !call.in_doubt && call.places.len() > 1 => {
                 self.split(call, ledger)
             }
             // The server has been given shards since the store first saw it.

@@ -25,6 +25,30 @@ pub enum Routing {
     ByFirstKey,
     /// It is refused unless they share a slot, as with Redis Enterprise.
     EnforcingSlots,
+    /// The same, with the last pair of braces in a key as its hash tag. That is what the regular
+    /// expression of Redis Enterprise's standard hashing policy matches.
+    EnforcingLastBraces,
+    /// The same, with all from the first `{` to the last `}`, as that policy is also described.
+    EnforcingOutermostBraces,
+}
+
+impl Routing {
+    fn slot_of(self, key: &[u8]) -> usize {
+        let key = String::from_utf8_lossy(key);
+        let tag = match self {
+            Self::ByFirstKey | Self::EnforcingSlots => {
+                key.split_once('{').and_then(|(_, rest)| rest.split('}').next())
+            }
+            Self::EnforcingLastBraces => {
+                key.rsplit_once('}').and_then(|(rest, _)| Some(rest.rsplit_once('{')?.1))
+            }
+            Self::EnforcingOutermostBraces => {
+                key.rsplit_once('}').and_then(|(rest, _)| Some(rest.split_once('{')?.1))
+            }
+        };
+        let hashed = tag.filter(|tag| !tag.is_empty()).unwrap_or(&key);
+        usize::from(crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes())) % 16_384
+    }
 }
 
 /// Looks like one server, and spreads keys over several by their slots.
@@ -38,6 +62,12 @@ pub struct Gateway {
 impl Gateway {
     /// Starts a gateway in front of `shards`, which must need no password.
     pub fn start(shards: &[Server], routing: Routing) -> Self {
+        Self::with_script_prelude(shards, routing, "")
+    }
+
+    /// The same, but every script begins with `prelude`. By defining its own `redis`, that can
+    /// imitate how another server runs a script's commands.
+    pub fn with_script_prelude(shards: &[Server], routing: Routing, prelude: &'static str) -> Self {
         let shards = Arc::new(Mutex::new(shards.iter().map(Server::address).collect()));
         let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("cannot listen");
         listener.set_nonblocking(true).expect("cannot listen");
@@ -47,7 +77,8 @@ impl Gateway {
         runtime.spawn(async move {
             let listener = TcpListener::from_std(listener).expect("cannot listen");
             while let Ok((client, _)) = listener.accept().await {
-                let session = Session { shards: Arc::clone(&shards), routing, open: Vec::new() };
+                let shards = Arc::clone(&shards);
+                let session = Session { shards, routing, prelude, open: Vec::new() };
                 tokio::spawn(session.serve(client));
             }
         });
@@ -66,7 +97,7 @@ impl Gateway {
 
     /// Which of `count` shards a gateway keeps `key` on.
     pub fn shard_of(key: &str, count: usize) -> usize {
-        slot_of(key.as_bytes()) % count
+        Routing::EnforcingSlots.slot_of(key.as_bytes()) % count
     }
 
     /// Puts `server` in the place of a shard. Clients keep their connections, and notice nothing.
@@ -79,6 +110,7 @@ impl Gateway {
 struct Session {
     shards: Arc<Mutex<Vec<SocketAddr>>>,
     routing: Routing,
+    prelude: &'static str,
     open: Vec<(SocketAddr, Frames<OwnedReadHalf>, OwnedWriteHalf)>,
 }
 
@@ -89,18 +121,19 @@ impl Session {
         let (mut frames, mut assembler) = (Frames::new(requests), Assembler::default());
         loop {
             if let Some(request) = assembler.push(frames.next().await?) {
+                let request = with_prelude(&request, self.prelude);
                 client.write_all(&self.answer(&request).await?.concat()).await?;
             }
         }
     }
 
     async fn answer(&mut self, request: &Request) -> io::Result<Vec<Bytes>> {
-        let slots: Vec<_> = request.commands().iter().flat_map(keys).map(slot_of).collect();
+        let keys = request.commands().iter().flat_map(keys);
+        let slots: Vec<_> = keys.map(|key| self.routing.slot_of(key)).collect();
         let count = self.shards.lock().len();
         match slots.first() {
             Some(first)
-                if self.routing == Routing::EnforcingSlots
-                    && slots.iter().any(|it| it != first) =>
+                if self.routing != Routing::ByFirstKey && slots.iter().any(|it| it != first) =>
             {
                 Ok(vec![CROSS_SLOT.into(); request.commands().len()])
             }
@@ -170,12 +203,22 @@ fn keys(command: &Command) -> Vec<&[u8]> {
     }
 }
 
-fn slot_of(key: &[u8]) -> usize {
-    let key = String::from_utf8_lossy(key);
-    let tag = key
-        .split_once('{')
-        .and_then(|(_, rest)| rest.split('}').next().filter(|tag| !tag.is_empty()));
-    usize::from(crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(&key).as_bytes())) % 16_384
+/// `request`, with `prelude` before the text of each script.
+fn with_prelude(request: &Request, prelude: &str) -> Request {
+    let mut assembler = Assembler::default();
+    let rewritten = request.commands().iter().find_map(|command| {
+        let mut words: Vec<Vec<u8>> = command.args().map(Vec::from).collect();
+        match command.name() {
+            "EVAL" => drop(words[0].splice(..0, prelude.bytes())),
+            // The server may have the script as it was.
+            "EVALSHA" if !prelude.is_empty() => words[0].fill(b'0'),
+            _ => {}
+        }
+        let mut command = redis::cmd(command.name());
+        words.iter().for_each(|word| _ = command.arg(word));
+        assembler.push(command.get_packed_command().into())
+    });
+    rewritten.expect("the request is whole")
 }
 
 fn number(digits: &[u8]) -> usize {

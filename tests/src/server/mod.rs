@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use self::process::Process;
-pub use self::setup::Setup;
+pub use self::setup::{Setup, is_kvrocks};
 pub use self::tls::Certificates;
 use crate::port::Port;
 use crate::wait::eventually;

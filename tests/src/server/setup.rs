@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
+use std::sync::LazyLock;
 
 use super::Certificates;
 
@@ -10,6 +12,16 @@ pub(super) const SOCKET_FILE: &str = "redis.sock";
 
 /// No snapshots, and replication that starts at once and shows signs of life often.
 const DATA_CONFIG: &str = "save \"\"\nrepl-diskless-sync-delay 0\nrepl-ping-replica-period 1\n";
+const KVROCKS_CONFIG: &str = "dir .\nlog-dir stdout\nworkers 2\n";
+
+/// Whether the `redis-server` on `PATH` is Kvrocks, which has its own settings and no ACL.
+pub fn is_kvrocks() -> bool {
+    static IS_KVROCKS: LazyLock<bool> = LazyLock::new(|| {
+        let version = Command::new("redis-server").arg("--version").output();
+        version.is_ok_and(|version| version.stdout.starts_with(b"kvrocks"))
+    });
+    *IS_KVROCKS
+}
 
 /// The settings of a [`Server`](crate::Server), or of every data server in a group.
 #[derive(Clone, Debug)]
@@ -22,7 +34,8 @@ pub struct Setup {
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { config: DATA_CONFIG.into(), args: Vec::new(), password: None, certificates: None }
+        let config = if is_kvrocks() { KVROCKS_CONFIG } else { DATA_CONFIG };
+        Self { config: config.into(), args: Vec::new(), password: None, certificates: None }
     }
 }
 
@@ -57,6 +70,14 @@ impl Setup {
         self
     }
 
+    /// Like [`Self::tls_for`], but the server presents the authority's own certificate, which is
+    /// what `openssl req -x509` makes.
+    pub fn self_signed_tls_for(self, names: &[&str]) -> Self {
+        let mut setup = self.tls_for(names);
+        setup.certificates = setup.certificates.map(Certificates::self_signed);
+        setup
+    }
+
     /// Adds lines to the configuration file. Unlike arguments, Sentinel can rewrite them.
     pub(crate) fn config(mut self, lines: &str) -> Self {
         self.config.extend([lines, "\n"]);
@@ -83,7 +104,8 @@ impl Setup {
         let config_file = dir.join(CONFIG_FILE);
         fs::write(&config_file, config).expect("cannot write the server's configuration");
 
-        let mut args = vec![config_file.display().to_string()];
+        let mut args = Vec::from_iter(is_kvrocks().then(|| "--config".to_owned()));
+        args.push(config_file.display().to_string());
         args.extend_from_slice(&self.args);
         args.extend(self.certificates.iter().flat_map(|certificates| certificates.install(dir)));
         args

@@ -16,6 +16,7 @@ pub struct Certificates {
     pub client_key: Vec<u8>,
     server_cert: Vec<u8>,
     server_key: Vec<u8>,
+    ca_key: Vec<u8>,
 }
 
 impl Certificates {
@@ -32,7 +33,12 @@ impl Certificates {
         let (server_cert, server_key) = issue("Test server")?;
         let (client_cert, client_key) = issue("Test client")?;
         let ca = authority.pem().into_bytes();
-        Ok(Self { ca, client_cert, client_key, server_cert, server_key })
+        let ca_key = authority.key().serialize_pem().into_bytes();
+        Ok(Self { ca, client_cert, client_key, server_cert, server_key, ca_key })
+    }
+
+    pub(super) fn self_signed(self) -> Self {
+        Self { server_cert: self.ca.clone(), server_key: self.ca_key.clone(), ..self }
     }
 
     /// Writes the server's files into its directory and returns the arguments that name them.

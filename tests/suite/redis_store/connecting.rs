@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cas_core::{ErrorKind, Repository};
 use cas_redis::{Builder, RedisStore};
-use cas_tests::{Fault, Server, Setup, Then};
+use cas_tests::{Fault, Proxy, Server, Setup, Then, eventually};
 
 use super::rig::*;
 
@@ -157,4 +157,22 @@ async fn denied_scripting_points_to_watch_mode() {
         let watching = Mode::Watch.connect(&url).await;
         open_accounts(&watching, [1]).await;
     }
+}
+
+#[tokio::test]
+async fn consumers_do_not_block_a_server_that_answers_as_kvrocks_does() {
+    const EVENTS: cas_core::Outbox<u64> = cas_core::Outbox::new("events");
+    let server = Server::start().await;
+    let proxy = Proxy::start(&server).await;
+    let hello = Fault::Intercept("*2\r\n$7\r\nversion\r\n$5\r\n4.0.0\r\n");
+    let _hello = proxy.always(move |it| (it.name() == "HELLO").then_some(hello));
+    let store = Mode::Script.connect(&proxy.url()).await;
+    let publishing = async {
+        eventually("the consumer has polled", || async { proxy.count("XREAD") >= 3 }).await;
+        assert_eq!(server.info("blocked_clients").await, Some(0));
+        store.transaction(async |tx| tx.publish(&EVENTS, &7)).await.unwrap();
+    };
+    let mut consumer = store.consumer(&EVENTS, "group");
+    let (delivery, ()) = tokio::join!(consumer.next(), publishing);
+    assert_eq!(delivery.unwrap().message, 7);
 }

@@ -153,3 +153,32 @@ async fn a_provider_that_fails_or_is_wrong_is_named_without_its_token() {
     let error = fails(builder.connect().await, ErrorKind::Configuration, &["password"]);
     assert!(!format!("{error:?}").contains("token7"));
 }
+
+#[tokio::test]
+async fn a_user_without_a_password_is_not_taken_for_the_default_user() {
+    use cas_core::Repository;
+    use redis::IntoConnectionInfo;
+
+    let group = Sentinels::start().await;
+    let server = group.primary().await;
+    server.run(&["ACL", "SETUSER", "viewer", "on", "nopass", "~*", "+@all", "-@write"]).await;
+    let info = server.url().into_connection_info().unwrap();
+    let viewer = info.redis_settings().clone().set_username("viewer");
+    let client = redis::Client::open(info.set_redis_settings(viewer)).unwrap();
+    let urls = [
+        server.url().replace("://", "://viewer@"),
+        server.url().replace("://", "://viewer:@"),
+        format!("{}?user=viewer", server.unix_url()),
+        group.url().replace("://", "://viewer@"),
+    ];
+    let builders = urls.iter().map(|url| Mode::Script.builder(url));
+    for builder in builders.chain([cas_redis::RedisStore::builder_from_client(client)]) {
+        let store = builder.response_timeout(PATIENT).connect().await.unwrap();
+        fails(store.repository().create(Account::empty(1)).await, ErrorKind::Rejected, &[]);
+        let client = store.client_for_async(&"account:1".into()).await.unwrap();
+        let mut connection = client.get_connection().unwrap();
+        assert_eq!(redis::cmd("ACL").arg("WHOAMI").query(&mut connection), Ok("viewer".to_owned()));
+    }
+    let unknown = Mode::Script.builder(&server.url().replace("://", "://nobody@"));
+    fails(unknown.connect().await, ErrorKind::Configuration, &["user name"]);
+}

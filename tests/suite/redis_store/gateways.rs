@@ -1,6 +1,6 @@
 //! Shards behind one address: services that enforce slots, and proxies that route by the first key.
 
-use cas_core::{ErrorKind, Repository};
+use cas_core::{Error, ErrorKind, Repository, Settings, Versioned};
 use cas_tests::{Fault, Gateway, Proxy, Routing, Server};
 
 use super::rig::*;
@@ -10,7 +10,28 @@ in_both_modes!(
     a_proxy_that_routes_by_the_first_key_is_refused_before_any_write,
     a_proxy_that_could_not_be_examined_at_first_is_refused_at_the_first_write,
     such_a_proxy_serves_a_namespace_that_is_a_hash_tag,
+    other_hashing_of_braces_refuses_a_new_namespace_that_would_have_two_pairs,
+    other_hashing_of_braces_keeps_a_namespace_that_is_in_use,
+    other_hashing_of_braces_serves_hash_tags_in_a_plain_namespace,
 );
+
+const OTHER_HASHINGS: [Routing; 2] =
+    [Routing::EnforcingLastBraces, Routing::EnforcingOutermostBraces];
+
+#[derive(Versioned, Clone, Debug)]
+struct Cart {
+    #[versioned(id, hash_tag)]
+    shop: String,
+}
+
+fn cart() -> Cart {
+    Cart { shop: "acme".into() }
+}
+
+/// The settings that put braces into every key.
+fn braced_settings() -> [Settings; 2] {
+    [patient().namespace("shop").partitions(4), patient().namespace("{shop}")]
+}
 
 async fn two_shards(routing: Routing) -> ([Server; 2], Gateway) {
     let shards = [Server::start().await, Server::start().await];
@@ -94,4 +115,47 @@ async fn a_proxy_that_ignores_watch_is_never_relied_on_for_it() {
             stalled.release();
         });
     assert_eq!(appended.unwrap().0.value.text, "edited!");
+}
+
+async fn other_hashing_of_braces_refuses_a_new_namespace_that_would_have_two_pairs(mode: Mode) {
+    let shards = [Server::start().await, Server::start().await];
+    for settings in braced_settings() {
+        for routing in OTHER_HASHINGS {
+            let gateway = Gateway::start(&shards, routing);
+            let refused = mode.builder(&gateway.url()).settings(settings.clone()).connect().await;
+            fails(refused, ErrorKind::Configuration, &["braces", "hashing policy"]);
+        }
+    }
+    for shard in &shards {
+        assert_eq!(keys(shard, "*").await, [""; 0]);
+    }
+    let gateway = Gateway::start(&shards, Routing::EnforcingSlots);
+    for settings in braced_settings() {
+        let store = mode.builder(&gateway.url()).settings(settings).connect().await.unwrap();
+        store.repository().create(cart()).await.unwrap();
+    }
+}
+
+async fn other_hashing_of_braces_keeps_a_namespace_that_is_in_use(mode: Mode) {
+    let server = [Server::start().await];
+    let gateway = Gateway::start(&server, Routing::EnforcingLastBraces);
+    for settings in braced_settings() {
+        let open = |url: &str| mode.builder(url).settings(settings.clone()).connect();
+        open_many(&open(&server[0].url()).await.unwrap(), 20).await;
+        let store = open(&gateway.url()).await.unwrap();
+        let (carts, ids) = (store.repository(), 0..20);
+        let credits = futures_util::future::join_all(ids.map(|id| credit(&store, id)));
+        let (refused, credits) = tokio::join!(carts.put(cart()), credits);
+        fails(refused, ErrorKind::Configuration, &["braces", "hashing policy"]);
+        assert!(credits.into_iter().all(|balance| balance.unwrap() == 1));
+    }
+}
+
+async fn other_hashing_of_braces_serves_hash_tags_in_a_plain_namespace(mode: Mode) {
+    for routing in OTHER_HASHINGS {
+        let (_shards, gateway) = two_shards(routing).await;
+        let carts = mode.connect(&gateway.url()).await.repository();
+        carts.create(cart()).await.unwrap();
+        carts.update_locked(&cart().shop, async |old| Ok::<_, Error>(old)).await.unwrap();
+    }
 }

@@ -18,6 +18,7 @@ macro_rules! in_both_modes {
 
 mod acl;
 mod adoption;
+mod arguments;
 mod bundles;
 // Other systems do not count mapped memory against the limit on data.
 #[cfg(target_os = "linux")]
@@ -26,6 +27,7 @@ mod cluster;
 mod connecting;
 mod consumers;
 mod credentials;
+mod dragonfly;
 mod format;
 mod full;
 mod gateways;

@@ -141,3 +141,35 @@ async fn a_sentinel_that_has_missed_a_failover_is_outvoted() {
     open_accounts(&store, [1]).await;
     assert_eq!(keys(&heir, "account:*").await, ["account:1"]);
 }
+
+#[tokio::test]
+async fn the_promoted_replica_is_used_while_another_has_yet_to_sync() {
+    let group = Sentinels::launch(&Setup::new(), 2, None).await;
+    let (leader, old) = (&group.sentinels()[0], group.primary().await);
+    add_user(leader, "scout", &documented(&["The sentinels' own user"])).await;
+    let url = format!("redis+sentinel://{}/{}", leader.address(), group.service());
+    let builder = Mode::Script.builder(&url).sentinel_credentials(Some("scout"), "secret");
+    let store = builder.connect().await.unwrap();
+
+    // Whichever replica is promoted, the other cannot sync with it, so the failover does not end.
+    for replica in group.replicas().await {
+        replica.run(&["ACL", "SETUSER", "default", "-psync", "-sync"]).await;
+    }
+    leader.run(&["SENTINEL", "SET", group.service(), "failover-timeout", "600000"]).await;
+    let heir = group.depose_primary().await;
+    old.kill();
+    open_accounts(&store, [1]).await;
+    assert_eq!(keys(&heir, "account:*").await, ["account:1"]);
+    let facts: Vec<String> = leader.query(&["SENTINEL", "MASTER", group.service()]).await;
+    assert!(facts.iter().any(|fact| fact.contains("failover_in_progress")));
+}
+
+#[tokio::test]
+async fn a_sentinels_user_who_may_only_list_the_primaries_finds_the_primary() {
+    let group = Sentinels::start().await;
+    for sentinel in group.sentinels() {
+        add_user(sentinel, "scout", "+role +sentinel|masters").await;
+    }
+    let builder = Mode::Script.builder(&group.url()).sentinel_credentials(Some("scout"), "secret");
+    open_accounts(&builder.connect().await.unwrap(), [1]).await;
+}

@@ -225,3 +225,28 @@ async fn a_watch_leaves_a_demoted_primary_that_keeps_its_connections() {
     set_balance(&heir, 7).await;
     watcher.sees(Some(7)).await;
 }
+
+#[tokio::test]
+async fn short_watches_leave_few_keys_on_the_server_and_a_long_one_still_gets_notice() {
+    let server = Server::start().await;
+    let url = add_user(&server, "app", &documented(&["Every store", "Watches"])).await;
+    let builder = Mode::Script.builder(&url).settings(patient().namespace("shop"));
+    let store = builder.connect().await.unwrap();
+    let mut long = Watcher::of(&store, 1, None).await;
+    for round in 1..=50 {
+        join_all((0..100).map(|place| Watcher::of(&store, 100 * round + place, None))).await;
+    }
+    assert!(server.info::<usize>("tracking_total_keys").await.unwrap() < 1200);
+
+    // A key of another type is under none of the prefixes so far.
+    let mut file = store.repository::<File>().watch(&1);
+    assert!(file.next().await.unwrap().unwrap().is_none());
+    eventually("one connection tracks both types", || async {
+        server.info("tracking_total_prefixes").await == Some(2) && trackers(&server).await == 1
+    })
+    .await;
+    server.run(&["HSET", "shop:account:1", "balance", "1"]).await;
+    long.sees(Some(1)).await;
+    server.run(&["HSET", "shop:file:1", "text", "new"]).await;
+    assert!(timeout(SOON, file.next()).await.unwrap().unwrap().unwrap().is_some());
+}

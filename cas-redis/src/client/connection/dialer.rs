@@ -19,7 +19,7 @@ use super::outcome::{Condition, Loss};
 use super::patience::Patience;
 use super::socket;
 use crate::client::credentials::{Issued, Keyring};
-use crate::client::errors::{cannot_connect, closed};
+use crate::client::errors::{cannot_connect, closed, is_tls_refusal};
 use crate::client::resp::{Commands, Replies};
 
 /// Well within the few minutes after which load balancers forget an idle connection.
@@ -67,6 +67,9 @@ pub(in crate::client) struct Dialer {
     #[cfg(feature = "tls")]
     pub tls: Option<super::Tls>,
     pub keyring: Arc<Keyring>,
+    /// Whether the deployment has other servers that do not refuse the store's TLS. One that does is
+    /// then only an outage, which a failover may end.
+    pub has_other_servers: AtomicBool,
     /// The database and the TCP settings.
     info: ConnectionInfo,
     closed: AtomicBool,
@@ -84,6 +87,7 @@ impl Dialer {
             #[cfg(feature = "tls")]
             tls: None,
             keyring: Arc::new(keyring),
+            has_other_servers: AtomicBool::new(false),
             info: info.set_tcp_settings(tcp),
             closed: AtomicBool::new(false),
         }
@@ -93,6 +97,11 @@ impl Dialer {
         self.ensure_open()?;
         let issued = self.keyring.valid().await?;
         match self.open_as(issued.clone(), endpoint, patience).await {
+            Err(error) if is_tls_refusal(&error) => {
+                let may_pass = self.has_other_servers.load(Ordering::Relaxed);
+                let kind = if may_pass { ErrorKind::Unavailable } else { error.kind() };
+                Err(Error::new(kind, error.message()).caused_by(error))
+            }
             // Credentials can be withdrawn before their time.
             Err(error) if error.kind() == ErrorKind::Configuration && self.keyring.renews() => {
                 let newer = self.keyring.after(issued.as_deref()).await?;

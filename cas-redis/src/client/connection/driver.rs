@@ -2,26 +2,29 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use futures_util::future::select;
+use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, yield_now};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::outcome::{Condition, Loss, silent};
 use super::socket::Socket;
-use super::wire::Wire;
+use super::wire::{Wire, copy_of};
 use crate::client::resp::{Commands, Decoder, Replies, Wanted};
 
 /// The size of the read buffer, unless the replies to one pipeline need more.
 const BUFFER_SIZE: usize = 64 << 10;
 /// A connection that has been unused for this many timeouts may have died unnoticed.
 const DORMANT_AFTER_TIMEOUTS: u32 = 5;
+/// How long the reading goes on after a write has failed. It normally ends at once.
+const LAST_READ: Duration = Duration::from_millis(100);
 
 pub(super) struct Driven {
     wire: Shared,
@@ -29,8 +32,8 @@ pub(super) struct Driven {
     _driver: AbortOnDrop,
 }
 
-/// `None` once the driver has ended. The lock keeps pipelines in the order of their bytes.
-type Shared = Arc<Mutex<Option<Wire>>>;
+/// The wire, or why the driver has ended. The lock keeps pipelines in the order of their bytes.
+type Shared = Arc<Mutex<io::Result<Wire>>>;
 
 /// What the server says unasked. It ends with the connection.
 pub(in crate::client) type Pushes = mpsc::UnboundedReceiver<Replies>;
@@ -46,7 +49,7 @@ impl Drop for AbortOnDrop {
 impl Driven {
     /// No pipeline will have less patience than `timeout`.
     pub fn new(socket: impl Socket, timeout: Duration) -> Self {
-        let wire = Arc::new(Mutex::new(Some(Wire::new(socket))));
+        let wire = Arc::new(Mutex::new(Ok(Wire::new(socket))));
         let driver = tokio::spawn(Driver(Arc::clone(&wire)).run(timeout)).abort_handle();
         Self { wire, dormant_after: DORMANT_AFTER_TIMEOUTS * timeout, _driver: AbortOnDrop(driver) }
     }
@@ -58,15 +61,17 @@ impl Driven {
 
     pub fn pushes(&self) -> Pushes {
         let (listener, pushes) = mpsc::unbounded_channel();
-        if let Some(wire) = &mut *self.wire.lock() {
+        if let Ok(wire) = &mut *self.wire.lock() {
             wire.listener = Some(listener);
         }
         pushes
     }
 
     pub async fn send(&self, commands: Commands, patience: Duration) -> Result<Replies, Loss> {
-        let replies = self.wire.lock().as_mut().map(|wire| wire.send(commands, patience));
-        let replies = replies.ok_or_else(|| Loss { cause: closed(), maybe_sent: false })?;
+        let replies = match &mut *self.wire.lock() {
+            Ok(wire) => wire.send(commands, patience),
+            Err(cause) => return Err(Loss { cause: copy_of(cause), maybe_sent: false }),
+        };
         replies.await.unwrap_or_else(|_| Err(Loss { cause: closed(), maybe_sent: true }))
     }
 }
@@ -76,12 +81,19 @@ struct Driver(Shared);
 
 impl Driver {
     async fn run(self, timeout: Duration) {
-        let writing = poll_fn(|context| self.with(|wire| wire.poll_drive(context).map(Err)));
+        let writing = poll_fn(|context| self.with(|wire| wire.poll_drive(context)));
         // The clock comes last, so that a task that was kept waiting first sees what has arrived.
         let (reading, timing) = (pin!(self.read()), pin!(self.time(timeout)));
         let listening = pin!(async { select(reading, timing).await.factor_first().0 });
-        if let Err(cause) = select(writing, listening).await.factor_first().0 {
-            self.end(&cause);
+        match select(writing, listening).await {
+            // A server that has hung up may have said why, as a TLS alert does.
+            Either::Left((failure, listening)) => {
+                match timeout_at(Instant::now() + LAST_READ, listening).await {
+                    Ok(Err(said)) if said.kind() == io::ErrorKind::InvalidData => self.end(&said),
+                    _ => self.end(&failure),
+                }
+            }
+            Either::Right((heard, _)) => self.end(&heard.err().unwrap_or_else(closed)),
         }
     }
 
@@ -144,8 +156,10 @@ impl Driver {
     }
 
     fn end(&self, cause: &io::Error) {
-        let wire = self.0.lock().take();
-        wire.into_iter().for_each(|wire| wire.fail(cause));
+        let mut shared = self.0.lock();
+        let wire = shared.is_ok().then(|| mem::replace(&mut *shared, Err(copy_of(cause))));
+        drop(shared);
+        wire.into_iter().flatten().for_each(|wire| wire.fail(cause));
     }
 }
 

@@ -13,6 +13,8 @@ mod socket;
 mod tests;
 #[cfg(feature = "tls")]
 mod tls;
+#[cfg(feature = "tls")]
+mod trust;
 mod wire;
 
 pub(super) use dialer::{Connection, Dialer};

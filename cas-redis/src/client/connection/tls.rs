@@ -19,6 +19,7 @@ use tokio_rustls::TlsConnector;
 
 use super::endpoint::Endpoint;
 use super::socket::{self, Socket};
+use super::trust::Trust;
 
 /// By itself rustls would make a system call for every 4 KiB.
 const READ_SIZE: usize = 64 << 10;
@@ -38,16 +39,27 @@ impl Socket for TlsStream {
 pub(in crate::client) struct Tls(TlsConnector);
 
 impl Tls {
-    pub fn new(certificates: Option<&TlsCertificates>) -> Result<Self> {
-        let roots = match certificates.and_then(|all| all.root_cert.as_ref()) {
-            Some(pem) => roots_in(pem)?,
-            None => system_roots()?,
-        };
+    /// If it is `insecure`, any certificate is accepted from a server.
+    pub fn new(certificates: Option<&TlsCertificates>, insecure: bool) -> Result<Self> {
         let provider = CryptoProvider::get_default().expect("the caller has installed a provider");
+        let trust = match certificates.and_then(|all| all.root_cert.as_ref()) {
+            Some(_) if insecure => {
+                let remedy = "the URL ends in `#insecure`; leave out either that or `tls_roots`";
+                return Err(unusable("the TLS roots", remedy));
+            }
+            Some(pem) => {
+                let certificates = certificates_in(pem, "the TLS roots")?;
+                Trust::of(roots_of(&certificates)?, certificates, provider)
+            }
+            None if insecure => Ok(Trust::of_anybody(provider)),
+            None => Trust::of(system_roots()?, Vec::new(), provider),
+        };
+        let trust = trust.map_err(|error| unusable("the TLS roots", error))?;
         let config = ClientConfig::builder_with_provider(Arc::clone(provider))
             .with_safe_default_protocol_versions()
             .map_err(|error| unusable("the program's rustls provider", error))?
-            .with_root_certificates(roots);
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(trust));
         let config = match certificates.and_then(|all| all.client_tls.as_ref()) {
             Some(identity) => {
                 // The parser's error could quote the key.
@@ -95,10 +107,10 @@ fn is_for_another_name(error: &io::Error) -> bool {
     )
 }
 
-fn roots_in(pem: &[u8]) -> Result<RootCertStore> {
+fn roots_of(certificates: &[CertificateDer<'_>]) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
-    for certificate in certificates_in(pem, "the TLS roots")? {
-        roots.add(certificate).map_err(|error| unusable("the TLS roots", error))?;
+    for certificate in certificates {
+        roots.add(certificate.clone()).map_err(|error| unusable("the TLS roots", error))?;
     }
     Ok(roots)
 }

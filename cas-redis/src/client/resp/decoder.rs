@@ -112,7 +112,11 @@ fn token_at(bytes: &[u8], at: usize) -> io::Result<Option<(Token, usize)>> {
 
 fn any_token_at(bytes: &[u8], at: usize) -> io::Result<Option<(Token, usize)>> {
     let rest = &bytes[at..];
-    let Some(end) = rest.iter().take(MAX_LINE).position(|&byte| byte == b'\n') else {
+    // Kvrocks quotes names in its errors as they are, with any line feed in them.
+    let ends_line = |(place, &byte): (usize, &u8)| {
+        byte == b'\n' && (rest[0] != b'-' || rest[place - 1] == b'\r')
+    };
+    let Some(end) = rest.iter().take(MAX_LINE).enumerate().position(ends_line) else {
         return if rest.len() < MAX_LINE { Ok(None) } else { Err(malformed()) };
     };
     let [kind, line @ .., b'\r'] = &rest[..end] else { return Err(malformed()) };

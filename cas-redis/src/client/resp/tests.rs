@@ -205,3 +205,10 @@ fn commands_are_packed_as_redis_rs_packs_them_and_can_be_handed_to_it() {
     assert_eq!((&ours.bytes, ours.wanted.replies), (&theirs.get_packed_pipeline(), 2));
     assert_eq!(ours.into_pipeline().get_packed_pipeline(), theirs.get_packed_pipeline());
 }
+
+#[test]
+fn an_error_may_quote_a_line_feed() {
+    let mut buffer = bytes::BytesMut::from("-BUSYGROUP 'a\nb' exists\r\n:1\r\n");
+    let replies = Decoder::default().decode(&mut buffer, Wanted::all(2)).unwrap().unwrap();
+    assert!(matches!(replies.first(), Reply::Error(b"BUSYGROUP 'a\nb' exists")));
+}

@@ -73,8 +73,12 @@ impl Access {
     }
 
     fn keyring(&self, settings: &RedisConnectionInfo) -> Keyring {
-        let own =
-            settings.password().map(|password| Credentials::new(settings.username(), password));
+        let own = match (settings.username(), settings.password()) {
+            // A connection begins as that user, and a server without passwords may refuse `AUTH`.
+            (None | Some("default"), None) => None,
+            // A user who has no password is let in with any.
+            (username, password) => Some(Credentials::new(username, password.unwrap_or_default())),
+        };
         self.provider.clone().map_or_else(|| Keyring::fixed(own), Keyring::provided)
     }
 
@@ -90,9 +94,10 @@ impl Access {
             // rustls panics if the program has several providers compiled in and has chosen none.
             // This fails only if it has chosen, and its choice then stands.
             let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-            // Only redis-rs can see the certificates in a client, or knows how to trust anybody.
-            if !insecure && (tls_params.is_none() || self.certificates.is_some()) {
-                tls = Some(crate::client::connection::Tls::new(self.certificates.as_ref())?);
+            // Only redis-rs can see the certificates in a client.
+            if tls_params.is_none() || self.certificates.is_some() {
+                let certificates = self.certificates.as_ref();
+                tls = Some(crate::client::connection::Tls::new(certificates, *insecure)?);
             }
         } else if self.certificates.is_some() {
             return Err(bad_url("certificates need `rediss://` or `rediss+sentinel://`"));
@@ -109,19 +114,21 @@ impl Access {
         Ok((endpoint, dialer))
     }
 
-    /// `rest` is `[credentials@]host[:port][,host[:port]]/service[/db]`.
+    /// `rest` is `[credentials@]host[:port][,host[:port]]/service[/db][#insecure]`.
     fn sentinels(&self, scheme: &str, rest: &str) -> Result<Entry> {
         let (credentials, rest) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
+        let (rest, fragment) = rest.split_at(rest.strip_suffix("#insecure").unwrap_or(rest).len());
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let (service, db) = path.split_once('/').unwrap_or((path, ""));
         if service.is_empty() {
             return Err(bad_url("a Sentinel URL ends with the service's name, as in `/mymaster`"));
         }
         // No host is known yet. These URLs only carry the credentials and the database.
-        let primary = parse(&format!("{scheme}://{credentials}primary/{db}"))?;
+        let primary = parse(&format!("{scheme}://{credentials}primary/{db}{fragment}"))?;
         let (_, dialer) = self.dialer(primary.clone(), self.keyring(primary.redis_settings()))?;
         let keyring = Keyring::fixed(self.sentinel_credentials.clone());
-        let (model, mut own) = self.dialer(parse(&format!("{scheme}://sentinel"))?, keyring)?;
+        let sentinel = parse(&format!("{scheme}://sentinel{fragment}"))?;
+        let (model, mut own) = self.dialer(sentinel, keyring)?;
         own.ping = "ROLE";
 
         let endpoint = |host: &str| {

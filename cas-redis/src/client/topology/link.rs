@@ -66,7 +66,7 @@ impl Link<'_> {
         let message = format!("lost the connection to {}: {cause}", self.address);
         tracing::debug!("{message}");
         // Asking again would not make a reply any smaller.
-        let lasts = cause.kind() == io::ErrorKind::FileTooLarge;
+        let lasts = maybe_sent && cause.kind() == io::ErrorKind::FileTooLarge;
         let kind = if lasts { ErrorKind::Rejected } else { ErrorKind::Unavailable };
         Undelivered { error: Error::new(kind, message).caused_by(cause), maybe_sent }
     }

@@ -19,7 +19,7 @@ use tokio::runtime::{self, Handle};
 use tokio::time::{Instant, sleep};
 
 use crate::client::connection::Dialer;
-use crate::client::errors::{Reason, Rejection, Undelivered};
+use crate::client::errors::{Reason, Rejection, Undelivered, is_tls_refusal};
 use crate::client::resp::{Commands, Replies};
 use crate::client::slot::slot_of;
 pub(crate) use access::{Access, Target};
@@ -35,6 +35,8 @@ const REFRESH_PAUSE: Duration = Duration::from_millis(25);
 pub(crate) struct Topology {
     /// What the keys that the store keeps for itself begin with.
     pub helper_prefix: String,
+    /// Kvrocks 2.14 can crash if it wakes a blocked `XREAD` while another thread runs an `EXEC`.
+    pub may_block_reads: bool,
     source: Source,
     dialer: Arc<Dialer>,
     map: RwLock<Map>,
@@ -50,9 +52,12 @@ impl Topology {
         access: &Access,
         helper_prefix: String,
     ) -> Result<Arc<Self>> {
-        let Discovery { dialer, source, shards } = source::discover(targets, access).await?;
+        let Discovery { dialer, source, shards, is_kvrocks } =
+            source::discover(targets, access).await?;
+        dialer.has_other_servers.store(!matches!(source, Source::Fixed(_)), Ordering::Relaxed);
         Ok(Arc::new(Self {
             helper_prefix,
+            may_block_reads: !is_kvrocks,
             has_slots: AtomicBool::new(matches!(source, Source::Cluster(_))),
             source,
             dialer,
@@ -162,7 +167,10 @@ impl Topology {
     /// Asks where the primaries are now.
     pub async fn refresh(&self) -> Result<()> {
         let asked = Instant::now();
-        let new = Map::new(self.source.shards(&self.dialer, self.nodes()).await?, asked);
+        let shards = self.source.shards(&self.dialer, self.nodes()).await;
+        let has_others = !self.is_fixed() && !shards.as_ref().is_err_and(is_tls_refusal);
+        self.dialer.has_other_servers.store(has_others, Ordering::Relaxed);
+        let new = Map::new(shards?, asked);
         let mut map = self.map.write();
         if map.asked <= asked {
             *map = new;

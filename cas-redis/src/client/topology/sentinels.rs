@@ -50,7 +50,7 @@ struct Report {
     primary: Endpoint,
     /// Each failover raises it.
     epoch: u64,
-    /// Such a sentinel names the old primary until the end, under the new epoch.
+    /// Whether it leads a failover, and has no new primary to name yet.
     is_failing_over: bool,
 }
 
@@ -124,21 +124,29 @@ impl Sentinels {
 
     async fn report_of(&self, sentinel: &Node) -> Result<Report> {
         let mut commands = Commands::with_capacity(0);
+        // The list has the epoch. But during a failover it names the old primary until every
+        // replica has synced, whereas the second command names the new one once it is promoted.
         commands.begin("SENTINEL", 1).text("MASTERS");
+        commands.begin("SENTINEL", 2).text("GET-MASTER-ADDR-BY-NAME").text(&self.service);
         let replies = sentinel.ask(commands).await?;
         if let Some(rejection) = Rejection::of(replies.first()) {
             return Err(rejection.of_setup(&format!("the sentinel {}", sentinel.address)));
         }
+        let named = replies.iter().nth(1).and_then(Reply::list);
+        let named = named.and_then(|mut address| address.next()?.str().zip(address.next()?.str()));
         let services = replies.first().list().into_iter().flatten().filter_map(Reply::pairs);
         let report = services.map(HashMap::from_iter).find_map(|facts: HashMap<&[u8], &[u8]>| {
             let fact = |name: &str| str::from_utf8(facts.get(name.as_bytes())?).ok();
             fact("name").filter(|name| *name == self.service)?;
-            let primary = sentinel.endpoint.announcing(fact("ip")?, fact("port")?.parse().ok()?);
+            let listed = (fact("ip")?, fact("port")?);
+            let (host, port) = named.unwrap_or(listed);
+            let primary = sentinel.endpoint.announcing(host, port.parse().ok()?);
             let hosts = self.sentinels.iter().map(|sentinel| sentinel.endpoint.host());
             Some(Report {
                 primary: hosts.fold(primary, Endpoint::also_called),
                 epoch: fact("config-epoch").and_then(|it| it.parse().ok()).unwrap_or(0),
-                is_failing_over: fact("flags")?.contains("failover_in_progress"),
+                is_failing_over: fact("flags")?.contains("failover_in_progress")
+                    && (host, port) == listed,
             })
         });
         report.ok_or_else(|| {

@@ -9,7 +9,7 @@ use super::cluster::{Cluster, Shards};
 use super::node::Node;
 use super::sentinels::Sentinels;
 use crate::client::connection::Dialer;
-use crate::client::errors::{Reason, Rejection};
+use crate::client::errors::{Reason, Rejection, is_tls_refusal, most_telling};
 use crate::client::resp::{Commands, Reply};
 
 pub(super) enum Source {
@@ -24,19 +24,22 @@ pub(super) struct Discovery {
     pub dialer: Arc<Dialer>,
     pub source: Source,
     pub shards: Shards,
+    pub is_kvrocks: bool,
 }
 
 /// Connects to the first target that answers, and finds out what it is part of.
 pub(super) async fn discover(targets: &[Target], access: &Access) -> Result<Discovery> {
     let entries = targets.iter().map(|target| access.entry(target)).collect::<Result<Vec<_>>>()?;
-    let mut failure = None;
+    let mut failures = Vec::new();
     for entry in &entries {
         match enter(entry, &entries).await {
-            Err(error) if error.kind() == ErrorKind::Unavailable => failure = Some(error),
+            Err(error) if error.kind() == ErrorKind::Unavailable || is_tls_refusal(&error) => {
+                failures.push(error)
+            }
             settled => return settled,
         }
     }
-    Err(failure.expect("a builder has a target"))
+    Err(most_telling(failures))
 }
 
 async fn enter(Entry { dialer, door }: &Entry, all: &[Entry]) -> Result<Discovery> {
@@ -44,11 +47,14 @@ async fn enter(Entry { dialer, door }: &Entry, all: &[Entry]) -> Result<Discover
         Door::Server(endpoint) => Some(Arc::new(Node::new(endpoint.clone(), dialer))),
         Door::Sentinels(_) => None,
     };
+    let mut is_kvrocks = false;
     let source = match door {
         Door::Sentinels(sentinels) => Source::Sentinels(Arc::clone(sentinels)),
         Door::Server(endpoint) => {
             let node = Arc::new(Node::new(endpoint.clone(), dialer));
-            if is_in_cluster(&node).await? {
+            let hello = hello(&node).await?;
+            is_kvrocks = hello.is_kvrocks;
+            if hello.is_in_cluster {
                 let others = all.iter().filter_map(|entry| node_behind(&entry.door));
                 let seeds = [node].into_iter().chain(others).collect();
                 Source::Cluster(Cluster::new(Arc::clone(dialer), seeds))
@@ -62,7 +68,7 @@ async fn enter(Entry { dialer, door }: &Entry, all: &[Entry]) -> Result<Discover
         // This finds out wrong credentials.
         shards[0].1.ask(Commands::bare("PING")).await?;
     }
-    Ok(Discovery { dialer: Arc::clone(dialer), source, shards })
+    Ok(Discovery { dialer: Arc::clone(dialer), source, shards, is_kvrocks })
 }
 
 impl Source {
@@ -90,18 +96,31 @@ impl Source {
     }
 }
 
+/// What a server says of itself.
+struct Hello {
+    is_in_cluster: bool,
+    is_kvrocks: bool,
+}
+
 /// Asks with `HELLO`, which no ACL can deny. A proxy that does not know it is a single server.
-async fn is_in_cluster(node: &Node) -> Result<bool> {
+async fn hello(node: &Node) -> Result<Hello> {
     let hello = node.ask(Commands::bare("HELLO")).await?;
     if let Some(refusal) = Rejection::of(hello.first()).filter(|it| it.reason == Reason::Busy) {
         return Err(Error::new(ErrorKind::Unavailable, refusal.describe().1));
     }
-    let facts = hello.first().list().into_iter().flatten().map(Reply::str);
-    let mode = facts.skip_while(|&fact| fact != Some("mode")).nth(1).flatten();
+    let fact = |name| {
+        let facts = hello.first().list().into_iter().flatten().map(Reply::str);
+        facts.skip_while(|&fact| fact != Some(name)).nth(1).flatten()
+    };
+    let mode = fact("mode");
     if mode == Some("sentinel") {
         let message =
             format!("{} is a sentinel: use `redis+sentinel://host:port/service`", node.address);
         return Err(Error::new(ErrorKind::Configuration, message));
     }
-    Ok(mode == Some("cluster"))
+    // Kvrocks passes for Redis 4, which had no `HELLO`.
+    Ok(Hello {
+        is_in_cluster: mode == Some("cluster"),
+        is_kvrocks: fact("version") == Some("4.0.0"),
+    })
 }

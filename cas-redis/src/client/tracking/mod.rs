@@ -2,6 +2,7 @@
 //!
 //! Records are never read here. Whatever goes wrong, a watcher is only late.
 
+mod coverage;
 mod tracker;
 
 use std::collections::HashMap;
@@ -15,15 +16,19 @@ use tokio::runtime::{self, Handle};
 use tokio::time::Instant;
 
 use crate::client::topology::{Node, Topology};
+use coverage::Coverage;
 use tracker::Tracker;
 
 /// How long a server is left alone after a tracker could not be opened, and after it has refused.
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const REST_AFTER_REFUSAL: Duration = Duration::from_secs(60);
 
-/// Like other connections, a tracker serves only the runtime that opened it.
 #[derive(Default)]
-pub(crate) struct Trackers(Mutex<HashMap<(runtime::Id, String), Arc<Seat>>>);
+pub(crate) struct Trackers {
+    /// Like other connections, a tracker serves only the runtime that opened it.
+    seats: Mutex<HashMap<(runtime::Id, String), Arc<Seat>>>,
+    coverage: Arc<Mutex<Coverage>>,
+}
 
 /// Locked while a tracker is being opened, so that those who want one share it.
 type Seat = tokio::sync::Mutex<Option<State>>;
@@ -37,18 +42,25 @@ impl Trackers {
     /// `None` if the server that holds `key` cannot track it now.
     pub async fn track(&self, topology: &Arc<Topology>, key: &Key) -> Option<Tracking> {
         let node = topology.node(topology.slot_of(key));
-        self.tracker(topology, &node).await?.track(key).await
+        self.coverage.lock().extend_to(key.as_str());
+        let mut tracker = self.tracker(topology, &node).await?;
+        if !tracker.admit(key) {
+            // This gives notice for its keys, whose watchers then move to the new tracker too.
+            tracker.close();
+            tracker = self.tracker(topology, &node).await.filter(|new| new.admit(key))?;
+        }
+        tracker.track(key).await
     }
 
     pub fn close(&self) {
-        self.0.lock().clear();
+        self.seats.lock().clear();
     }
 
     async fn tracker(&self, topology: &Arc<Topology>, node: &Arc<Node>) -> Option<Arc<Tracker>> {
         let seat = self.seat(node);
         let mut state = seat.lock().await;
         if !state.as_ref().is_some_and(State::holds) {
-            *state = Some(Box::pin(State::open(topology, node)).await);
+            *state = Some(Box::pin(State::open(topology, node, &self.coverage)).await);
         }
         match state.as_ref()? {
             State::Open(tracker) => Some(Arc::clone(tracker)),
@@ -57,7 +69,8 @@ impl Trackers {
     }
 
     fn seat(&self, node: &Node) -> Arc<Seat> {
-        let (place, mut seats) = ((Handle::current().id(), node.address.clone()), self.0.lock());
+        let (place, mut seats) =
+            ((Handle::current().id(), node.address.clone()), self.seats.lock());
         if !seats.contains_key(&place) {
             let holds = |seat: &Seat| seat.try_lock().is_ok_and(|it| it.iter().any(State::holds));
             seats.retain(|_, seat| Arc::strong_count(seat) > 1 || holds(seat));
@@ -67,8 +80,12 @@ impl Trackers {
 }
 
 impl State {
-    async fn open(topology: &Arc<Topology>, node: &Arc<Node>) -> Self {
-        let error = match Tracker::open(topology, node).await {
+    async fn open(
+        topology: &Arc<Topology>,
+        node: &Arc<Node>,
+        coverage: &Arc<Mutex<Coverage>>,
+    ) -> Self {
+        let error = match Tracker::open(topology, node, coverage).await {
             Ok(tracker) => return Self::Open(tracker),
             Err(error) => error,
         };

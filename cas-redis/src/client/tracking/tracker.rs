@@ -1,5 +1,6 @@
 //! One connection on which a server gives notice of changes to the keys that were asked about.
 
+use std::collections::HashSet;
 use std::mem;
 use std::pin::pin;
 use std::sync::{Arc, Weak};
@@ -11,6 +12,7 @@ use futures_util::future::select;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
+use super::coverage::{Coverage, covers};
 use crate::client::connection::{Connection, Pushes};
 use crate::client::errors::{Rejection, cannot_connect};
 use crate::client::resp::{Commands, Replies, Reply};
@@ -28,6 +30,9 @@ pub(super) struct Tracker {
     /// replaced, the same address may lead them to another server.
     companion: u64,
     was_primary: bool,
+    coverage: Arc<Mutex<Coverage>>,
+    /// The server gives notice of every key under these. Without them, it goes by names.
+    prefixes: Option<Vec<String>>,
     /// Taking it closes the connection, and gives notice for every key.
     open: Mutex<Option<Open>>,
 }
@@ -35,20 +40,32 @@ pub(super) struct Tracker {
 struct Open {
     connection: Connection,
     keys: TrackedKeys,
+    /// The keys that the server remembers for this connection, whether they are still watched or not.
+    names: HashSet<Key>,
     /// Since the last examination. A busy key is untracked between each notice and its next read.
     was_used: bool,
 }
 
 impl Tracker {
-    pub async fn open(topology: &Arc<Topology>, node: &Arc<Node>) -> Result<Arc<Self>> {
+    pub async fn open(
+        topology: &Arc<Topology>,
+        node: &Arc<Node>,
+        coverage: &Arc<Mutex<Coverage>>,
+    ) -> Result<Arc<Self>> {
         let companion = node.shared().await.map_err(|lost| topology.unreached(lost))?.id();
         let connection = node.unpooled().await?;
         let pushes = connection.pushes().ok_or_else(|| {
             Error::new(ErrorKind::Configuration, "a connection of redis-rs gives no notices")
         })?;
+        let (prefixes, mut tracking) =
+            (coverage.lock().prefixes(), vec!["CLIENT", "TRACKING", "ON"]);
+        if let Some(prefixes) = &prefixes {
+            tracking.push("BCAST");
+            tracking.extend(prefixes.iter().flat_map(|prefix| ["PREFIX", prefix]));
+        }
         // In RESP2, notices would need a second connection.
         let mut was_primary = false;
-        for words in [&["HELLO", "3"][..], &["CLIENT", "TRACKING", "ON"]] {
+        for words in [&["HELLO", "3"][..], &tracking] {
             let replies = connection.send(command(words), topology.timeout()).await;
             let replies = replies.map_err(|loss| cannot_connect(&node.address, loss.cause))?;
             if let Some(rejection) = Rejection::of(replies.first()) {
@@ -56,10 +73,11 @@ impl Tracker {
             }
             was_primary |= is_primary(&replies);
         }
-        let open =
-            Mutex::new(Some(Open { connection, keys: TrackedKeys::default(), was_used: false }));
-        let (topology, node) = (Arc::clone(topology), Arc::clone(node));
-        let tracker = Arc::new(Self { topology, node, companion, was_primary, open });
+        let (keys, names) = Default::default();
+        let open = Mutex::new(Some(Open { connection, keys, names, was_used: false }));
+        let (topology, node, coverage) = (topology.clone(), node.clone(), coverage.clone());
+        let tracker =
+            Arc::new(Self { topology, node, companion, was_primary, coverage, prefixes, open });
         tokio::spawn(Keeper(Arc::downgrade(&tracker)).run(pushes));
         Ok(tracker)
     }
@@ -68,8 +86,22 @@ impl Tracker {
         self.open.lock().is_some()
     }
 
-    /// Any read makes the server track a key, until its next change. `PTTL` is cheap, suits every
-    /// type, and tells of an expiry that the server may take minutes to notice.
+    pub fn close(&self) {
+        drop(self.open.lock().take());
+    }
+
+    /// Whether this tracker can take `key`. If it goes by names, it counts the key as one.
+    pub fn admit(&self, key: &Key) -> bool {
+        let Some(Open { keys, names, .. }) = &mut *self.open.lock() else { return false };
+        match &self.prefixes {
+            Some(prefixes) => covers(prefixes, key.as_str()),
+            None if names.contains(key) => true,
+            None => self.coverage.lock().add_name(|| keys.awaited()) && names.insert(key.clone()),
+        }
+    }
+
+    /// Any read makes the server track a key by name, until its next change. `PTTL` is cheap, suits
+    /// every type, and tells of an expiry that the server may take minutes to notice.
     pub async fn track(&self, key: &Key) -> Option<Tracking> {
         let tracking = self.open.lock().as_mut().map(|open| {
             open.was_used = true;
@@ -95,11 +127,19 @@ impl Tracker {
 
     /// Reads `invalidate` and a list of keys, or no list after a flush.
     fn heed(&self, push: &Replies) {
-        let Some(Open { keys, .. }) = &mut *self.open.lock() else { return };
+        let Some(Open { keys, names, .. }) = &mut *self.open.lock() else { return };
+        let remembered = names.len();
         match push.first().list().and_then(|mut parts| parts.nth(1)?.list()) {
-            Some(names) => names.filter_map(Reply::str).for_each(|it| keys.notify(&it.into())),
-            None => keys.notify_where(|_| true),
+            Some(changed) => changed.filter_map(Reply::str).map(Key::from).for_each(|key| {
+                keys.notify(&key);
+                names.remove(&key);
+            }),
+            None => {
+                keys.notify_where(|_| true);
+                names.clear();
+            }
         }
+        self.coverage.lock().forget_names(remembered - names.len());
     }
 
     /// Gives notice for the keys that are served elsewhere by now. `None` if this tracker is no longer
@@ -148,7 +188,7 @@ impl Keeper {
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        drop(self.0.upgrade().and_then(|tracker| tracker.open.lock().take()));
+        self.0.upgrade().inspect(|tracker| tracker.close());
     }
 }
 

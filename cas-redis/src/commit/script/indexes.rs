@@ -32,6 +32,8 @@ struct Site<'a> {
 }
 
 impl<'a> Sites<'a> {
+    pub const MOST_KEYS_OF_ONE: usize = 5;
+
     /// The sites of `writes`, whose keys come after `keys_before` others.
     pub fn of(
         writes: impl Iterator<Item = (&'a Key, &'a Indexing)>,

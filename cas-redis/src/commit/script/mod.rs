@@ -12,11 +12,14 @@ mod source;
 mod tests;
 mod turn;
 
+use std::collections::{HashMap, HashSet};
+
 use cas_core::backend::Sending;
 use cas_core::backend::index::Indexing;
 use cas_core::{Key, Result};
 use tokio::time::Instant;
 
+use super::capacity::MOST_ARGUMENTS;
 use super::receipt::{Receipt, Stamp, lifetime};
 use super::unknown;
 use crate::client::errors::{Reason, Rejection};
@@ -31,6 +34,10 @@ const FAILED: i64 = 1;
 const BROKEN: i64 = 2;
 /// Begins an error that the script gives when it has written nothing.
 const UNWRITTEN: &[u8] = b"UNWRITTEN ";
+
+/// The keys of requests and indexes that fit in a call on every server. Its other arguments are the
+/// command, the script, the count of keys, the receipt, the turns, and up to seven in `ARGV`.
+pub(super) const MOST_KEYS: usize = MOST_ARGUMENTS - 12;
 
 /// A kind of request, as its script takes it.
 pub(super) trait Request: Sync + Sized {
@@ -106,15 +113,49 @@ pub(super) fn call<'r, R: Request + 'r>(
         (packer.as_bytes().split_at(requests_len), &known.sites.keys);
     let Source { text, hash } = R::source();
     let (command, script) = if with_source { ("EVAL", text) } else { ("EVALSHA", hash) };
-    let (keys, arguments) = (key_count + 2 + index_keys.len(), 6);
-    commands.begin(command, 2 + keys + arguments).text(script).number(keys);
-    for key in requests.flat_map(R::keys) {
-        commands.text(key.as_str());
+    let keys = requests.flat_map(R::keys).map(|key| -> &str { key.as_str() });
+    let keys = keys.chain([&*receipt.key, &*receipt.turns_key]);
+    let keys = keys.chain(index_keys.iter().map(Key::as_str));
+    let (count, mut places) = (key_count + 2 + index_keys.len(), None);
+    if key_count + index_keys.len() <= MOST_KEYS {
+        commands.begin(command, 2 + count + 6).text(script).number(count);
+        keys.for_each(|key| _ = commands.text(key));
+    } else {
+        let keys = without_repeats(keys, count, places.insert(Packer::with_capacity(3 * count)));
+        commands.begin(command, 2 + keys.len() + 7).text(script).number(keys.len());
+        keys.iter().for_each(|key| _ = commands.text(key));
     }
-    commands.text(&receipt.key).text(&receipt.turns_key);
-    index_keys.iter().for_each(|key| _ = commands.text(key.as_str()));
     commands.text(receipt.stamp.as_ref().map_or(&[][..], |stamp| stamp)).text(stamp);
     commands.number(lifetime(deadline)).text(packed).number(index_keys.len()).text(writers);
+    places.iter().for_each(|places| _ = commands.text(places.as_bytes()));
+}
+
+/// Each of the `count` `keys` once, for every message names its stream. It writes `packed_places`.
+fn without_repeats<'k>(
+    keys: impl Iterator<Item = &'k str>,
+    count: usize,
+    packer: &mut Packer,
+) -> Vec<&'k str> {
+    let (mut distinct, mut places) = (Vec::new(), HashMap::new());
+    packer.array(count);
+    for key in keys {
+        packer.integer(*places.entry(key).or_insert_with(|| {
+            distinct.push(key);
+            distinct.len() as u64
+        }));
+    }
+    distinct
+}
+
+/// A quick upper bound on the keys that `request` adds to a call.
+pub(super) fn most_keys(request: &impl Request) -> usize {
+    request.keys().count() + Sites::MOST_KEYS_OF_ONE * request.indexing().count()
+}
+
+/// How many different keys a call has for `request` alone.
+pub(super) fn distinct_keys(request: &impl Request) -> usize {
+    let sites = Sites::of(request.indexing(), 0, |_| true);
+    request.keys().chain(&sites.keys).collect::<HashSet<_>>().len()
 }
 
 /// What the server made of a call.

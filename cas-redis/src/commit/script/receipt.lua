@@ -7,6 +7,8 @@
 --          packed_requests  in MessagePack
 --          index_key_count  how many keys of indexes there are
 --          packed_writers   see statuses.lua
+--          packed_places    only in a long call, which gives each key once: where in KEYS each of
+--                           the keys above is, in MessagePack
 --
 -- Replies  a stamp, if the receipt has neither of those two. Nothing was done. A full
 --          server's error follows it.
@@ -26,22 +28,28 @@ local CHUNK = 1000
 
 local KEYS, call, try, unpack = KEYS, redis.call, redis.pcall, unpack
 local quoted_stamp, new_stamp, lifetime, packed_requests, index_key_count, packed_writers = unpack(ARGV)
+if ARGV[7] then
+  local keys = cmsgpack.unpack(ARGV[7])
+  for i, place in ipairs(keys) do keys[i] = KEYS[place] end
+  KEYS = keys
+end
 local key_count = #KEYS - 2 - index_key_count
 local receipt, turns_key = KEYS[key_count + 1], KEYS[key_count + 2]
 
 local function unwritten(problem) return { err = 'UNWRITTEN ' .. problem } end
 
--- The error with which the server refuses to grow, if it does. It checks only until a script's first
--- write, so this must be asked before a write that it does allow.
+-- The error with which the server refuses to grow, if it does. Redis checks only until a script's
+-- first write, so this must be asked before a write that it does allow.
 -- `condition` must be one that the receipt does not meet, so that nothing is set.
 local function memory_error(condition)
   local probed = try('SET', receipt, '', condition, 'PX', lifetime)
   local problem = type(probed) == 'table' and probed.err
-  return problem and string.find(problem, 'OOM ', 1, true) and problem
+  return problem and (problem:find('OOM ', 1, true) or problem:find('Out of memory', 1, true)) and problem
 end
 
 -- The server's time in milliseconds, and the microseconds beyond them. Where TIME is denied, the
--- receipt is made to expire at a known time for a moment. Gives nothing if that is refused too.
+-- receipt is made to expire at a known time for a moment. Gives nothing if that is refused too, or
+-- if the server cuts so long an expiry short.
 local function clock()
   local time = try('TIME')
   if not time.err then return time[1] * 1000 + math.floor(time[2] / 1000), time[2] % 1000 end
@@ -51,7 +59,7 @@ local function clock()
   end
   local left = try('PTTL', receipt)
   call('PEXPIRE', receipt, lifetime)
-  return far_future - left
+  if left > far_future / 2 then return far_future - left end
 end
 
 -- A script cannot roll back, so a command that the user may not run must fail here and not halfway
@@ -73,6 +81,10 @@ local function open_receipt()
   end
   -- The stamp comes from the server, so that a late copy of a call cannot bring an old one back.
   local millis, micros = clock()
+  if not millis then
+    try('DEL', receipt)
+    return unwritten("NOPERM the script cannot run the 'time' command")
+  end
   local fine = micros and string.format('%03d', micros) or string.sub(new_stamp, 1, 3)
   local stamp = string.format('%013d%s', millis, fine)
   call('SET', receipt, stamp, 'PX', lifetime)
@@ -101,6 +113,8 @@ local function once(run, complete)
     -- An error reply must mean that nothing was written. Notes without a receipt would settle a call
     -- that a late copy of it could still run, so they are given only if something was.
     if saved.err and not wrote and stamp ~= NO_RECEIPT then return unwritten(saved.err) end
+    -- Dragonfly checks its memory at every write. With the old stamp, a resent call would run again.
+    if saved.err then try('DEL', receipt) end
   else
     -- A write, so that a replica refuses to answer and a WAIT covers what came before.
     call('PEXPIRE', receipt, lifetime)

@@ -156,6 +156,8 @@ local function commit_runner(items, layouts, turns, statuses)
 
   local function refuse_growth(_, at, options)
     local grows = first_to_set(at) <= items[at + LAST] and not options.moved or options.delay
+    -- A take sets its guard. Redis, whose error is OOM, allows that after the removal. Dragonfly does not.
+    grows = grows or options.take and not full:find('OOM ', 1, true)
     if grows or options.reindex and indexes.grows(options.reindex) then error({ err = full }) end
   end
 

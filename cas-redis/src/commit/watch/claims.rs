@@ -7,6 +7,7 @@ use cas_core::{ErrorKind, Result};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
+use super::series::Series;
 use super::turns::{Turns, Watching};
 use crate::client::clock::{millis_in, time_by_expiry};
 use crate::client::errors::{Rejection, garbled};
@@ -43,8 +44,8 @@ impl Batch<'_, TurnRequest> {
         let mut watching = Watching { turns_key: &turns_key, whole_slot: true };
         for tries in (1..).take_while(|_| Instant::now() < deadline) {
             let mut pipeline = redis::pipe();
-            pipeline.cmd("MULTI").cmd("DISCARD").cmd("WATCH");
-            watching.add_keys(&mut pipeline, request.keys.iter());
+            pipeline.cmd("MULTI").cmd("DISCARD");
+            watching.add_keys(&mut Series::watch(&mut pipeline), request.keys.iter());
             let time_at = pipeline.len();
             let replies = send(watching.read(&mut pipeline), Some(time_at)).await?;
             let now = match replies.iter().nth(time_at).and_then(millis_in) {

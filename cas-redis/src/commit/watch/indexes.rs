@@ -10,6 +10,7 @@ use cas_core::backend::index::{Entries, Findings, IndexEntry, IndexKeys};
 use cas_core::backend::{Commit, Step, Ttl};
 use redis::Pipeline;
 
+use super::series::Series;
 use crate::client::lookup::{ask_sentinels, bounds};
 use crate::client::resp::{Commands, Reply};
 use crate::client::topology::Topology;
@@ -45,11 +46,11 @@ impl<'a> Indexed<'a> {
     }
 
     /// Adds its keys to a `WATCH`.
-    pub fn add_keys(&self, pipeline: &mut Pipeline) {
+    pub fn add_keys(&self, watch: &mut Series<'_>) {
         for (_, step, keys) in self.steps() {
-            pipeline.arg(keys.status.as_str());
+            watch.add(keys.status.as_str());
             for claim in step.reindex().iter().flat_map(|it| it.claims.iter()) {
-                pipeline.arg(keys.claims.as_str()).arg(guard(keys, claim));
+                watch.add((keys.claims.as_str(), guard(keys, claim)));
             }
         }
     }

@@ -8,6 +8,7 @@ mod bundle;
 mod claims;
 mod effects;
 mod indexes;
+mod series;
 mod turns;
 mod writes;
 
@@ -28,6 +29,7 @@ use crate::client::read::record_from;
 use crate::client::resp::{Commands, Replies, Reply};
 use crate::client::topology::{Link, Node};
 use indexes::{Indexed, Surveyed};
+use series::Series;
 use turns::{Turns, Watching};
 
 /// One try at one commit. Its receipt holds `before` until its `EXEC` has run, and then `after`.
@@ -271,17 +273,18 @@ impl Try<'_> {
         // This ends earlier watches. It also finds out a denied `MULTI`, without which the writes
         // would run unguarded.
         pipeline.cmd("MULTI").cmd("DISCARD");
-        self.note(&mut pipeline, &self.before).cmd("WATCH").arg(&receipt.key);
+        let mut watch = Series::watch(self.note(&mut pipeline, &self.before));
+        watch.add(&receipt.key);
         let rests_on_turn =
             |step: &&Step| step.ends_turn || step.action.writes() && step.turn.is_none();
-        watching.add_keys(&mut pipeline, steps.iter().filter(rests_on_turn).map(|step| &step.key));
+        watching.add_keys(&mut watch, steps.iter().filter(rests_on_turn).map(|step| &step.key));
         for step in steps {
-            pipeline.arg(step.key.as_str());
+            watch.add(step.key.as_str());
         }
         for take in commit.effects.iter().filter_map(Effect::take) {
-            pipeline.arg(take.guard.as_str());
+            watch.add(take.guard.as_str());
         }
-        self.indexed.add_keys(&mut pipeline);
+        self.indexed.add_keys(&mut watch);
         watching.read(&mut pipeline);
         for step in steps {
             pipeline.cmd("HGETALL").arg(step.key.as_str());

@@ -13,6 +13,7 @@ use cas_core::Key;
 use cas_core::backend::Turn;
 use redis::Pipeline;
 
+use super::series::Series;
 use crate::client::resp::Reply;
 
 /// Unless the hash is watched, it may have gained a longer turn than any that was read. It is then
@@ -35,11 +36,11 @@ pub(super) struct Watching<'a> {
 
 impl Watching<'_> {
     /// Adds to a `WATCH` what shows a change to the turns of `keys`.
-    pub fn add_keys<'k>(self, pipeline: &mut Pipeline, mut keys: impl Iterator<Item = &'k Key>) {
+    pub fn add_keys<'k>(self, watch: &mut Series<'_>, mut keys: impl Iterator<Item = &'k Key>) {
         if !self.whole_slot {
-            keys.for_each(|key| _ = pipeline.arg(self.marker(key)));
+            keys.for_each(|key| watch.add(self.marker(key)));
         } else if keys.next().is_some() {
-            pipeline.arg(self.turns_key);
+            watch.add(self.turns_key);
         }
     }
 
@@ -48,8 +49,9 @@ impl Watching<'_> {
         pipeline.cmd("TIME").cmd("HGETALL").arg(self.turns_key)
     }
 
+    /// It leaves out the key's braces, by which some servers would choose another slot.
     fn marker(self, key: &Key) -> String {
-        format!("{}:{key}", self.turns_key)
+        format!("{}:{}", self.turns_key, key.as_str().replace(['{', '}'], ""))
     }
 }
 

@@ -4,6 +4,7 @@ use cas_core::Record;
 use cas_core::backend::{Action, Commit, Step, Ttl, Update};
 use redis::Pipeline;
 
+use super::series::Series;
 use crate::commit::millis;
 
 /// Applies `commit` to `records`, which has one for each step.
@@ -19,14 +20,14 @@ pub(super) fn apply(pipeline: &mut Pipeline, commit: &Commit, records: &[Record]
 }
 
 fn change_fields(pipeline: &mut Pipeline, step: &Step, update: &Update, old: &Record) {
-    pipeline.cmd("HSET").arg(step.key.as_str());
+    let mut set = Series::on(step.key.as_str(), "HSET", pipeline);
     if let Some(version) = update.record.version() {
-        pipeline.arg(Record::VERSION_FIELD).arg(version.to_bytes().as_ref());
+        set.add((Record::VERSION_FIELD, version.to_bytes().as_ref()));
     }
     let mut removed = Vec::new();
     for (name, value) in step.changes(update) {
         match value {
-            Some(value) => _ = pipeline.arg(name).arg(value),
+            Some(value) => set.add((name, value)),
             None => removed.push(name),
         }
     }
@@ -35,9 +36,8 @@ fn change_fields(pipeline: &mut Pipeline, step: &Step, update: &Update, old: &Re
             |name| name == Record::VERSION_FIELD.as_bytes() || update.record.get(name).is_some();
         removed.extend(old.fields().map(|(name, _)| name).filter(|&name| !is_kept(name)));
     }
-    if !removed.is_empty() {
-        pipeline.cmd("HDEL").arg(step.key.as_str()).arg(removed);
-    }
+    let mut remove = Series::on(step.key.as_str(), "HDEL", pipeline);
+    removed.into_iter().for_each(|name| remove.add(name));
 }
 
 fn expire(pipeline: &mut Pipeline, key: &str, ttl: Ttl) {
