@@ -11,7 +11,7 @@ use crate::model::{Error, ErrorKind, Result};
 /// The body of a transaction.
 struct Transact<F> {
     closure: F,
-    /// Those of the latest attempt.
+    /// One for each message that the latest attempt acknowledges.
     inquiries: Vec<Inquiry>,
 }
 

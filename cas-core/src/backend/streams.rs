@@ -150,7 +150,7 @@ pub struct Pending {
 pub enum Owner {
     /// It has been read for the first time. A member picks one of a few numbers, by which it finds
     /// the entries of a read whose reply was lost.
-    Reader(u8),
+    Reader(u16),
     /// It was read ahead, and has been given back unused.
     Returned,
     /// A member could not decode it, and has left it for the others.

@@ -1,5 +1,7 @@
 //! What redelivering costs, and reads that turn out too large or are never answered.
 
+use std::collections::BTreeSet;
+
 use cas_core::Outbox;
 use cas_tests::{Fault, Server, Then};
 use tokio::time::timeout;
@@ -33,9 +35,10 @@ async fn messages_come_again_in_batches_however_they_failed() {
         age(server).await;
         proxy.reset_counts();
         let mut consumer = store.consumer(&JOBS, "a").redeliver_after(HOUR);
-        for job in 0..COUNT {
+        let mut missing = BTreeSet::from_iter(0..COUNT);
+        while !missing.is_empty() {
             let delivery = next(&mut consumer).await;
-            assert_eq!((delivery.message, delivery.deliveries), (job, deliveries));
+            assert!(missing.remove(&delivery.message) && delivery.deliveries == deliveries);
         }
         consumer.close().await.unwrap();
         assert!(proxy.count("XCLAIM") < COUNT / 10, "{} claims", proxy.count("XCLAIM"));
@@ -75,14 +78,18 @@ async fn reading_ahead_is_bounded_in_bytes() {
     appends.exec_async(&mut server.connection().await).await.unwrap();
     for deliveries in [1, 2] {
         let mut consumer = store.consumer(&files, "a").redeliver_after(HOUR);
+        let mut large = 0;
         for (place, size) in sizes().enumerate() {
             let delivery = timeout(PATIENT, consumer.next()).await.unwrap().unwrap();
-            assert_eq!((delivery.message.len(), delivery.deliveries), (size, deliveries));
-            if place == SMALL {
+            assert_eq!(delivery.deliveries, deliveries);
+            assert!(deliveries > 1 || delivery.message.len() == size, "{place} is out of order");
+            large += usize::from(delivery.message.len() > 1);
+            if large == 1 && delivery.message.len() > 1 {
                 let in_hand = in_hand(server, &delivery.id()).await;
                 assert!(in_hand <= 8, "{in_hand} large messages were read at once");
             }
         }
+        assert_eq!(large, LARGE);
         consumer.close().await.unwrap();
         age(server).await;
     }

@@ -24,7 +24,7 @@ const REASON: &str = "_reason";
 const MOST_FIELDS: usize = 500;
 const PAGE: usize = 256;
 /// How far the clock of a promoted replica may be behind, in milliseconds.
-const CLOCK_SKEW: u64 = 60_000;
+const CLOCK_SKEW: u64 = 1000;
 
 /// What finds the dead letter of a message that was delivered.
 #[derive(Clone)]
@@ -129,14 +129,14 @@ impl Group {
         let letter = Forward { stream: source.feed.dead_letters.clone(), fields };
         let take = source.acknowledgement(id);
         let effects = vec![Effect::Forward(Box::new(letter)), Effect::Take(Box::new(take))];
-        let (key, group) = (source.origin.as_str(), &*source.feed.group);
+        let (key, group) = (source.origin.abridged(), &*source.feed.group);
         match self.try_move("bury", effects).await {
             Ok(true) => {
                 self.meters.dead_letters.increment(1);
-                tracing::warn!(key, group, id = first_id, reason, "a message became a dead letter");
+                tracing::warn!(%key, group, id = first_id, reason, "a message became a dead letter");
             }
             Ok(false) => {}
-            Err(error) => tracing::warn!(key, group, %error, "a dead letter could not be stored"),
+            Err(error) => tracing::warn!(%key, group, %error, "a dead letter could not be stored"),
         }
     }
 

@@ -28,7 +28,7 @@ pub struct Delivery<M> {
     pub message: M,
     /// How often the message has been delivered to the group, this time included.
     pub deliveries: u32,
-    lease: Lease,
+    guard: JobGuard,
     trace: Trace,
     /// Whether `ack` was called, which the backend may not know yet.
     is_acknowledged: AtomicBool,
@@ -38,7 +38,7 @@ pub struct Delivery<M> {
 
 /// Keeps a message from other members until it is dropped. It is a type of its own because no field
 /// can be moved out of a type that implements `Drop`.
-struct Lease {
+struct JobGuard {
     group: Arc<Group>,
     job: Job,
 }
@@ -58,7 +58,7 @@ impl<M> Delivery<M> {
         Self {
             message,
             deliveries: job.deliveries,
-            lease: Lease { group: Arc::clone(group), job },
+            guard: JobGuard { group: Arc::clone(group), job },
             trace: Trace { id: job.id, first_id, after },
             is_acknowledged: AtomicBool::new(false),
             is_for_transaction: AtomicBool::new(false),
@@ -68,7 +68,7 @@ impl<M> Delivery<M> {
     /// Text that is the same each time that this group gets this message, replays included, and that
     /// no other message or group has: an idempotency key for the job.
     pub fn id(&self) -> String {
-        let source = &self.lease.group.sources[self.lease.job.source];
+        let source = &self.guard.group.sources[self.guard.job.source];
         format!("{}:{}:{}", source.origin, source.feed.group, self.trace.name())
     }
 
@@ -84,19 +84,20 @@ impl<M> Delivery<M> {
     /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the server did not answer by the deadline, and
     /// [`Closed`](ErrorKind::Closed) if the store is. The message may then come again.
     pub async fn ack(&self) -> Result<()> {
-        let Lease { group, job } = &self.lease;
-        self.is_acknowledged.store(true, Ordering::Relaxed);
-        let trace = (!self.is_for_transaction.load(Ordering::Relaxed)).then(|| self.trace.clone());
+        let JobGuard { group, job } = &self.guard;
+        let is_repeat = self.is_acknowledged.swap(true, Ordering::Relaxed);
+        let may_be_buried = !is_repeat && !self.is_for_transaction.load(Ordering::Relaxed);
+        let trace = may_be_buried.then(|| self.trace.clone());
         let acknowledged = group.acknowledge(job.source, job.id, trace).await;
         match acknowledged {
             Ok(()) => group.jobs.end(job, false),
             Err(_) => self.is_acknowledged.store(false, Ordering::Relaxed),
         }
-        acknowledged
+        group.counting(acknowledged)
     }
 
     pub(in crate::api) fn ack_in(&self, transaction: &ReadSet) -> Result<()> {
-        let Lease { group, job } = &self.lease;
+        let JobGuard { group, job } = &self.guard;
         let source = &group.sources[job.source];
         if self.is_acknowledged.load(Ordering::Relaxed) {
             return Err(Error::at(&source.origin, ErrorKind::AlreadyAcknowledged, Take::GONE));
@@ -126,7 +127,7 @@ async fn inquire(group: Arc<Group>, source: usize, trace: Trace) -> Option<Error
     Some(Error::at(&source.origin, ErrorKind::AlreadyAcknowledged, message))
 }
 
-impl Drop for Lease {
+impl Drop for JobGuard {
     fn drop(&mut self) {
         self.group.jobs.end(&self.job, true);
     }
@@ -142,8 +143,10 @@ pub(super) fn decode<M: Serialize + DeserializeOwned>(stream: &Key, entry: &Entr
 
 impl<M: fmt::Debug> fmt::Debug for Delivery<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let origin = self.guard.group.sources[self.guard.job.source].origin.abridged();
         f.debug_struct("Delivery")
-            .field("id", &self.id())
+            .field("outbox", &format_args!("{origin}"))
+            .field("entry", &self.trace.name())
             .field("deliveries", &self.deliveries)
             .field("message", &self.message)
             .finish()

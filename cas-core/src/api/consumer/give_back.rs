@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::group::{Group, passes};
+use super::group::{Group, Source, passes};
 use super::inbox::Limits;
 use super::jobs::Job;
 use crate::backend::{Owner, Pending, PendingFilter, Reassignment};
@@ -23,21 +23,21 @@ pub(super) struct LostRead {
     pub from: EntryId,
     pub count: usize,
     pub sent: Instant,
-    pub failed: Instant,
 }
 
 impl Group {
     /// Gives back the unused messages of a source, and says whether any of them is to be read again.
     pub(super) async fn give_back(&self, source: usize) -> Result<bool> {
+        self.find_lost_read(source).await?;
         let unused = self.inbox.unused(source);
         if unused.is_empty() {
             return Ok(false);
         }
-        let (now, Limits { redeliver_after, .. }) = (Instant::now(), self.inbox.limits());
+        let now = Instant::now();
         let change = |&Job { id, owner, deliveries, since, .. }: &Job| Reassignment {
             to: Pending { id, owner, idle: GIVEN_BACK, deliveries },
-            // A member that has taken it over did so no sooner than `redeliver_after`.
-            if_idle: (now - since).saturating_sub(redeliver_after / 2 + CLOCK_SLACK),
+            // If another member has taken it over, it has been idle for less.
+            if_idle: (now - since).saturating_sub(CLOCK_SLACK),
         };
         let (feed, changes) =
             (&self.sources[source].feed, Vec::from_iter(unused.iter().map(change)));
@@ -51,25 +51,29 @@ impl Group {
         Ok(unused.iter().any(|job| job.owner == Owner::Returned))
     }
 
-    /// Sets aside the entries of a lost read: those that became pending under this member's name while
-    /// it was under way.
-    pub(super) async fn find_lost_read(&self, source: usize, read: LostRead) -> Result<()> {
+    /// Sets aside the entries of a lost read, if there was one. Those are the entries that have become
+    /// pending under this member's name since it was sent.
+    async fn find_lost_read(&self, source: usize) -> Result<()> {
+        let Source { feed, lost_read, .. } = &self.sources[source];
+        let Some(LostRead { from, count, sent }) = *lost_read.lock() else { return Ok(()) };
         let in_hand = self.in_hand(source);
-        let idle = read.failed.elapsed().saturating_sub(CLOCK_SLACK);
         let filter = PendingFilter {
-            from: read.from,
+            from,
             owner: Some(self.reader),
-            idle,
-            count: 2 * read.count,
+            idle: Duration::ZERO,
+            count: 2 * count,
         };
-        let pending = self.streams().pending(&self.sources[source].feed, filter).await?;
-        let longest_idle = read.sent.elapsed() + CLOCK_SLACK;
+        let pending = self.streams().pending(feed, filter).await?;
+        let now = Instant::now();
         for Pending { id, owner, idle, deliveries } in pending {
-            if idle <= longest_idle && !in_hand.contains(&id) {
-                let job = Job { source, id, owner, deliveries, since: read.failed };
+            if idle <= now - sent + CLOCK_SLACK && !in_hand.contains(&id) {
+                let since = now.checked_sub(idle).unwrap_or(now);
+                let earlier_deliveries = deliveries.saturating_sub(1);
+                let job = Job { source, id, owner, deliveries, earlier_deliveries, since };
                 self.inbox.set_aside(job, Owner::Returned);
             }
         }
+        *lost_read.lock() = None;
         Ok(())
     }
 }

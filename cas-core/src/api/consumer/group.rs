@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use futures_util::future::try_join_all;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::acks::Acks;
 use super::backlog::Meters;
+use super::give_back::LostRead;
 use super::inbox::Inbox;
 use super::jobs::Jobs;
 use crate::attempt::{Call, Context, Retention};
@@ -21,7 +23,7 @@ use crate::model::{Entry, EntryId, Error, ErrorKind, Key, Result};
 
 const JOIN_PAUSE: Duration = Duration::from_millis(100);
 /// Enough that two members seldom pick the same, and few enough to leave in the backend for good.
-const READER_NUMBERS: u8 = 64;
+const READER_NUMBERS: u16 = 1024;
 
 pub(super) struct Group {
     pub context: Context,
@@ -47,6 +49,7 @@ pub(super) struct Source {
     pub letter_guards: String,
     pub acks: Acks,
     pub retention: Retention,
+    pub lost_read: Mutex<Option<LostRead>>,
     /// Whether this member has seen its group on the stream. If that is missing later, it was lost.
     has_joined: AtomicBool,
     /// The backend's time at the latest survey, in milliseconds.
@@ -82,6 +85,7 @@ impl Group {
             for (feed, guards) in [(feed, own("ack")), (replays, own("ack-replay"))] {
                 sources.push(Source {
                     retention: Retention::new(feed.stream.clone(), feed.joins.clone()),
+                    lost_read: Mutex::default(),
                     has_joined: false.into(),
                     surveyed_at: 0.into(),
                     feed,
@@ -98,7 +102,7 @@ impl Group {
         Ok(Self {
             meters: Meters::new(context.namespace().untagged(), outbox, name, sources.len()),
             is_everywhere: context.namespace().is_everywhere(outbox),
-            reader: Owner::Reader(fastrand::u8(..READER_NUMBERS)),
+            reader: Owner::Reader(fastrand::u16(..READER_NUMBERS)),
             inbox: Inbox::default(),
             jobs: Jobs::default(),
             context,
@@ -227,6 +231,11 @@ impl Group {
         }
     }
 
+    /// Counts an error that goes to the caller and has not come through a [`Call`], which counts its own.
+    pub fn counting<T>(&self, result: Result<T>) -> Result<T> {
+        result.or_else(|error| self.context.counting(self.context.catalog.consumers(), Err(error)))
+    }
+
     /// Has `next` give `error`, unless it is of a kind that passes by itself.
     pub fn report(&self, error: &Error) {
         if !passes(error) {
@@ -255,7 +264,7 @@ pub(super) fn is_message(entry: &Entry) -> bool {
 fn not_an_outbox(source: &Source, entry: &Entry) -> Error {
     let message = format!(
         "the stream seems to be another program's, since its entry {} has no field `{}`: give the \
-         outbox another name, or the store a namespace",
+         outbox another name or the store a namespace, or delete that entry if it is a stray",
         entry.id,
         Message::FIELD
     );

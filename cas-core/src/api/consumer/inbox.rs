@@ -65,7 +65,8 @@ impl Limits {
             .clamp(SHORTEST_UNREADABLE, Self::LONGEST)
     }
 
-    /// How long a message may wait for the caller, and so by how much its time may be cut short.
+    /// How long a message that was read ahead may wait for the caller. It is not renewed meanwhile, so
+    /// this is well below `redeliver_after`.
     fn holding_time(&self) -> Duration {
         (self.redeliver_after / 4).clamp(Duration::from_millis(50), LONGEST_HOLD)
     }
@@ -151,9 +152,9 @@ impl Inbox {
         let Some(size) = messages.iter().map(|held| held.entry.size()).max() else { return };
         self.0.send_modify(|state| {
             (state.pace.message_size, state.has_asked) = (size, state.is_waiting);
-            let unused = state.unused.get(&messages[0].job.source).into_iter().flatten();
+            let mut unused = state.unused.get(&messages[0].job.source).into_iter().flatten();
             // Those that were let go during the read must not be overtaken.
-            if { unused }.any(|job| job.owner == Owner::Returned) {
+            if unused.any(|job| job.owner == Owner::Returned) {
                 messages.iter().for_each(|held| state.set_aside(held.job, Owner::Returned));
             } else {
                 state.held.extend(messages);
@@ -240,7 +241,8 @@ impl Inbox {
 
 impl State {
     fn demand(&self, now: Instant, may_be_early: bool) -> Option<usize> {
-        // If a process dies, what it had read ahead loses a delivery, and here it has only one.
+        // A message that was read ahead loses a delivery if its process dies. With only one allowed, it
+        // would become a dead letter without ever having run.
         let Limits { redeliver_after, max_deliveries } = self.limits;
         let window = if max_deliveries == 1 { 1 } else { self.pace.window(redeliver_after) };
         let is_running_low = may_be_early
@@ -279,7 +281,7 @@ impl State {
     }
 
     fn set_aside(&mut self, job: Job, owner: Owner) {
-        let job = Job { owner, deliveries: job.deliveries.saturating_sub(1), ..job };
+        let job = Job { owner, deliveries: job.earlier_deliveries, ..job };
         self.unused.entry(job.source).or_default().push(job);
     }
 }

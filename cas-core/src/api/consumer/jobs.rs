@@ -30,6 +30,8 @@ pub(super) struct Job {
     pub id: EntryId,
     pub owner: Owner,
     pub deliveries: u32,
+    /// The count before this member took the message. It is restored if the message is given back.
+    pub earlier_deliveries: u32,
     /// When the backend gave it to this member.
     pub since: Instant,
 }
@@ -71,13 +73,13 @@ impl Group {
             let waiting = async { timeout_at(renew_at, news.wait_for(has_news)).await.is_err() };
             let is_due = match select(pin!(waiting), pin!(background.closing())).await {
                 Either::Left((is_due, _)) => is_due,
-                Either::Right(_) => return self.report_failed_jobs().await,
+                Either::Right(_) => return self.report_failed_jobs(None).await,
             };
             if is_due {
                 renew_at = Instant::now() + self.renewal();
                 self.reassign_jobs(self.jobs.to_renew(self.renewal() / 2)).await;
             }
-            self.report_failed_jobs().await;
+            self.report_failed_jobs(None).await;
             if self.jobs.ends_renewer(here) {
                 return;
             }
@@ -89,9 +91,11 @@ impl Group {
         (self.inbox.limits().redeliver_after / 4).max(SHORTEST_RENEWAL)
     }
 
-    /// Tries once. A failure that is not reported only has its message delivered alone.
-    pub(super) async fn report_failed_jobs(&self) {
-        let failed = Vec::from_iter(self.jobs.0.borrow().failed.values().copied());
+    /// Tells the backend of the failures in `source`, or in all sources. It tries once, since a failure
+    /// that is not reported only has its message delivered alone.
+    pub(super) async fn report_failed_jobs(&self, source: Option<usize>) {
+        let mut failed = Vec::from_iter(self.jobs.0.borrow().failed.values().copied());
+        failed.retain(|job| source.is_none_or(|source| source == job.source));
         self.reassign_jobs(failed.iter().map(|&job| Job { owner: Owner::Failed, ..job }).collect())
             .await;
         self.jobs.0.send_if_modified(|state| {
@@ -134,6 +138,10 @@ impl Jobs {
         let state = self.0.borrow();
         let all = state.running.keys().chain(state.failed.keys());
         all.filter(|(place, _)| *place == source).map(|(_, id)| *id).collect()
+    }
+
+    pub fn any_running(&self) -> bool {
+        !self.0.borrow().running.is_empty()
     }
 
     /// Waits until no job is running.

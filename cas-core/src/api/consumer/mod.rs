@@ -145,7 +145,7 @@ impl<M> Consumer<M> {
     async fn stop(&mut self) -> Result<()> {
         self.group()?.close();
         match self.task.take() {
-            Some(task) => task.finish(self.group()?).await,
+            Some(task) => self.group()?.counting(task.finish(self.group()?).await),
             None => Ok(()),
         }
     }
@@ -176,7 +176,7 @@ impl<M: Serialize + DeserializeOwned> Consumer<M> {
                 None => {
                     let decodes: Decodes = |key, entry| decode::<M>(key, entry).map(drop);
                     Task::ensure_running(&mut self.task, group, decodes);
-                    group.inbox.take().await?
+                    group.counting(group.inbox.take().await)?
                 }
             };
             match decode(&group.sources[held.job.source].origin, &held.entry) {

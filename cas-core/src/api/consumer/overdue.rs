@@ -44,6 +44,15 @@ pub(super) struct Overdue<'a> {
     verdicts: BTreeMap<EntryId, bool>,
 }
 
+/// One page of the entries that are overdue.
+struct Listing {
+    /// Where `others` begins.
+    from: EntryId,
+    /// The entries that were given back, from the first on.
+    returned: Vec<Pending>,
+    others: Vec<Pending>,
+}
+
 impl<'a> Overdue<'a> {
     pub fn new(group: &'a Group, place: usize, decodes: Decodes) -> Self {
         Self {
@@ -84,7 +93,7 @@ impl<'a> Overdue<'a> {
     /// Lists the entries that are overdue. Those that this member had `in_hand` as the survey began
     /// only seem so, if `redeliver_after` is very short or the backend has been out of reach.
     pub async fn refresh(&mut self, survey: &Survey, in_hand: &HashSet<EntryId>) -> Result<()> {
-        let (from, returned, mut others) = self.list(survey).await?;
+        let Listing { from, returned, mut others } = self.list(survey).await?;
         let next = others.last().filter(|_| others.len() == PAGE).map(|last| last.id.successor());
         others.retain(|it| it.owner != Owner::Returned && !in_hand.contains(&it.id));
         self.verdicts.retain(|id, _| {
@@ -98,7 +107,7 @@ impl<'a> Overdue<'a> {
             it.owner != Owner::Unreadable || self.can_read(it) || waited(it) >= patience
         });
         self.returned = returned.into();
-        // The oldest come first, so a later page waits until they are used up.
+        // The oldest come first. A later page is passed over until they are used up.
         if self.others.is_empty() || from == EntryId::default() {
             self.others = others.into();
         }
@@ -106,13 +115,12 @@ impl<'a> Overdue<'a> {
         Ok(())
     }
 
-    /// Where the listing began, the entries that were given back, and all that are overdue.
-    async fn list(&self, survey: &Survey) -> Result<(EntryId, Vec<Pending>, Vec<Pending>)> {
+    async fn list(&self, survey: &Survey) -> Result<Listing> {
         let (start, idle) = (EntryId::default(), self.group.inbox.limits().redeliver_after);
         if survey.pending <= survey.sample.len() as u64 {
             let overdue = survey.sample.iter().filter(|pending| pending.idle >= idle);
             let (returned, others) = overdue.partition(|it| it.owner == Owner::Returned);
-            return Ok((start, returned, others));
+            return Ok(Listing { from: start, returned, others });
         }
         let list = |from, owner| {
             let filter = PendingFilter { from, owner, idle, count: PAGE };
@@ -120,7 +128,7 @@ impl<'a> Overdue<'a> {
         };
         let (returned, others) =
             try_join(list(start, Some(Owner::Returned)), list(self.cursor, None)).await?;
-        Ok((self.cursor, returned, others))
+        Ok(Listing { from: self.cursor, returned, others })
     }
 
     /// Tries to decode the entries that another member could not, without taking them over.
@@ -168,11 +176,6 @@ impl<'a> Overdue<'a> {
         // Reading comes first, so that nothing is claimed beyond what fits in one read.
         let entries = streams.entries_of(&feed.stream, &ids).await?;
         let found = Vec::from_iter(queue.drain(..entries.len()).zip(entries));
-        if let Some((last, _)) = found.last().filter(|(last, _)| last.owner != Owner::Returned)
-            && self.others.is_empty()
-        {
-            self.cursor = last.id.successor();
-        }
 
         let (mut changes, mut wanted, mut deleted) = (Vec::new(), BTreeMap::new(), Vec::new());
         for (pending, entry) in found {
@@ -182,7 +185,7 @@ impl<'a> Overdue<'a> {
             };
             let (change, reason) = self.next_delivery(&pending, &entry);
             changes.push(change);
-            wanted.insert(pending.id, (change.to, entry, reason));
+            wanted.insert(pending.id, (change.to, pending.deliveries, entry, reason));
         }
         if !deleted.is_empty() {
             streams.acknowledge(feed, &deleted).await?;
@@ -191,10 +194,10 @@ impl<'a> Overdue<'a> {
             if changes.is_empty() { vec![] } else { streams.reassign(feed, &changes).await? };
 
         let (mut held, mut burials, since) = (Vec::new(), Vec::new(), Instant::now());
-        for (Pending { id, owner, deliveries, .. }, entry, reason) in
+        for (Pending { id, owner, deliveries, .. }, earlier_deliveries, entry, reason) in
             claimed.iter().filter_map(|id| wanted.remove(id))
         {
-            let job = Job { source: self.place, id, owner, deliveries, since };
+            let job = Job { source: self.place, id, owner, deliveries, earlier_deliveries, since };
             match reason {
                 Some(reason) => {
                     burials.push(self.group.bury(self.source, entry, deliveries, reason))

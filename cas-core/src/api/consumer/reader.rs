@@ -5,6 +5,7 @@
 
 use std::mem;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::{Either, join, select};
@@ -40,10 +41,12 @@ const MANY_FAILURES: u32 = 32;
 pub(super) struct Readers<'a> {
     group: &'a Group,
     decodes: Decodes,
-    /// Serves the streams that have messages in turn.
+    /// Held by the reader that is filling the inbox. The lock is fair, so the streams take turns.
     floor: Mutex<()>,
     /// Shared by the reads that are under way. A suspect has it alone, for as long as it runs.
     pub reading: RwLock<()>,
+    /// Whether the last wait for the caller's jobs timed out.
+    has_long_job: AtomicBool,
     /// For each partition, whether it has ever had replays.
     has_replays: Vec<SetOnce<()>>,
 }
@@ -54,7 +57,6 @@ pub(super) struct Reader<'a> {
     source: &'a Source,
     has_fresh: bool,
     overdue: Overdue<'a>,
-    lost_read: Option<LostRead>,
     /// Since the last read of fresh messages.
     redeliveries: u32,
     given: EntryId,
@@ -71,7 +73,27 @@ pub(super) struct Reader<'a> {
 impl<'a> Readers<'a> {
     pub fn new(group: &'a Group, decodes: Decodes) -> Self {
         let has_replays = group.outbox_sources().map(|_| SetOnce::new()).collect();
-        Self { group, decodes, floor: Mutex::default(), reading: RwLock::default(), has_replays }
+        let (floor, reading, has_long_job) = Default::default();
+        Self { group, decodes, floor, reading, has_long_job, has_replays }
+    }
+
+    /// Waits until the caller asks for a message and has no job running, and says whether that happened.
+    ///
+    /// A caller may keep its deliveries, so this gives up after `redeliver_after`. It then does not wait
+    /// again until it has seen a moment without jobs, or one long job would stall every suspect.
+    async fn wait_for_jobs(&self) -> bool {
+        let Group { inbox, jobs, .. } = self.group;
+        if self.has_long_job.load(Ordering::Relaxed) && jobs.any_running() {
+            return false;
+        }
+        let idle = async {
+            inbox.demand(false).await;
+            jobs.none_running().await;
+        };
+        let patience = inbox.limits().redeliver_after;
+        let is_idle = timeout(patience, select(pin!(idle), pin!(inbox.closed()))).await.is_ok();
+        self.has_long_job.store(!is_idle, Ordering::Relaxed);
+        is_idle
     }
 }
 
@@ -83,7 +105,6 @@ impl<'a> Reader<'a> {
             source: &all.group.sources[place],
             has_fresh: false,
             overdue: Overdue::new(all.group, place, all.decodes),
-            lost_read: None,
             redeliveries: 0,
             given: EntryId::default(),
             bell: EntryId::default(),
@@ -127,9 +148,9 @@ impl<'a> Reader<'a> {
     async fn recover(&mut self, error: &Error) {
         let failures = self.failures;
         self.failures = failures.saturating_add(1);
-        let (key, group) = (self.source.origin.as_str(), &*self.source.feed.group);
+        let (key, group) = (self.source.origin.abridged(), &*self.source.feed.group);
         if failures == MANY_FAILURES {
-            tracing::warn!(key, group, %error, "a consumer cannot read, and keeps trying");
+            tracing::warn!(%key, group, %error, "a consumer cannot read, and keeps trying");
         }
         self.all.group.report(error);
         // The messages may have been too large for one reply.
@@ -171,7 +192,7 @@ impl<'a> Reader<'a> {
     async fn survey(&mut self) -> Result<()> {
         let (group, source) = (self.all.group, self.source);
         // The task that does this otherwise may be on a runtime that has stopped.
-        group.report_failed_jobs().await;
+        group.report_failed_jobs(Some(self.place)).await;
         let in_hand = group.in_hand(self.place);
         let mut survey = group.survey_as_member(source, SAMPLE).await?;
         (self.given, self.bell) = (survey.given.unwrap_or_default(), survey.bell);
@@ -223,10 +244,6 @@ impl<'a> Reader<'a> {
     /// Gives back what the caller has not had. This reader reads nothing meanwhile, and then finds
     /// those messages again before any that are newer.
     async fn give_back(&mut self) -> Result<()> {
-        if let Some(read) = self.lost_read {
-            self.all.group.find_lost_read(self.place, read).await?;
-            self.lost_read = None;
-        }
         while self.all.group.give_back(self.place).await? {
             self.survey().await?;
         }
@@ -272,8 +289,8 @@ impl<'a> Reader<'a> {
         let (group, source, sent) = (self.all.group, self.place, Instant::now());
         let fetched = group.streams().fetch(&self.source.feed, group.reader, count).await;
         let since = Instant::now();
-        let lost = LostRead { from: self.given.successor(), count, sent, failed: since };
-        let entries = fetched.inspect_err(|_| self.lost_read = Some(lost))?;
+        let lost = LostRead { from: self.given.successor(), count, sent };
+        let entries = fetched.inspect_err(|_| *self.source.lost_read.lock() = Some(lost))?;
         let bytes = entries.iter().map(Entry::size).sum();
         self.source.retention.note(entries.len(), bytes);
         self.redeliveries = 0;
@@ -283,7 +300,14 @@ impl<'a> Reader<'a> {
             // Another member has had them, and only a survey shows how many.
             None => self.survey_within(Duration::ZERO),
         }
-        let job = |id| Job { source, id, owner: group.reader, deliveries: 1, since };
+        let job = |id| Job {
+            source,
+            id,
+            owner: group.reader,
+            deliveries: 1,
+            earlier_deliveries: 0,
+            since,
+        };
         group
             .inbox
             .fill(entries.into_iter().map(|entry| Held { job: job(entry.id), entry }).collect());
@@ -293,8 +317,7 @@ impl<'a> Reader<'a> {
     async fn claim(&mut self, count: usize) -> Result<()> {
         let (returned, sent) = (self.overdue.first_returned(), Instant::now());
         if let Err(error) = self.overdue.claim(count).await {
-            self.lost_read =
-                returned.map(|from| LostRead { from, count, sent, failed: Instant::now() });
+            *self.source.lost_read.lock() = returned.map(|from| LostRead { from, count, sent });
             return Err(error);
         }
         self.redeliveries = self.redeliveries.saturating_add(returned.is_none().into());
@@ -306,23 +329,15 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Delivers a suspect while no other job runs, so that it takes none with it if it kills the
-    /// process. Neither wait lasts longer than `redeliver_after`, since a caller may keep its deliveries.
+    /// Delivers a suspect while no other job runs, so that it takes none with it if it kills the process.
     async fn claim_alone(&mut self) -> Result<()> {
-        let Readers { group, reading, .. } = self.all;
-        let quiet = async || {
-            let quiet = async {
-                group.inbox.demand(false).await;
-                group.jobs.none_running().await;
-            };
-            let patience = group.inbox.limits().redeliver_after;
-            let _ = timeout(patience, select(pin!(quiet), pin!(group.inbox.closed()))).await;
-        };
-        let _alone = reading.write().await;
-        quiet().await;
-        if !group.inbox.is_closed() {
+        let _alone = self.all.reading.write().await;
+        let is_alone = self.all.wait_for_jobs().await;
+        if !self.all.group.inbox.is_closed() {
             self.claim(1).await?;
-            quiet().await;
+            if is_alone {
+                self.all.wait_for_jobs().await;
+            }
         }
         Ok(())
     }
@@ -342,7 +357,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Runs `work`, and gives back a claim on the `floor` unless that was slow and the claim was dropped.
+/// Runs `work` while it holds the `floor`, and then returns that. If the work is slow, it drops the floor
+/// early so that other readers can go ahead, and returns `None`.
 async fn keeping<T>(floor: T, work: impl Future<Output = Result<()>>) -> Result<Option<T>> {
     match select(pin!(work), pin!(sleep(SLOW_REQUEST))).await {
         Either::Left((done, _)) => done.map(|()| Some(floor)),

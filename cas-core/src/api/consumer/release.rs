@@ -45,7 +45,7 @@ impl Releaser {
             Ok(_) => Duration::ZERO,
             Err(error) if passes(&error) || !has_failed_before => SHORTEST_REST,
             Err(error) => {
-                tracing::warn!(key = feed.stream.as_str(), %error, "delayed messages are held up");
+                tracing::warn!(key = %feed.stream.abridged(), %error, "delayed messages are held up");
                 // If the server is full, the caller must go on with the messages that it has.
                 if survey.length == 0 {
                     group.report(&error);

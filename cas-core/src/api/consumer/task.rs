@@ -67,7 +67,7 @@ async fn tidy_up(group: &Group) -> Result<()> {
         group.inbox.let_go();
         // A message that is not given back comes again when it is overdue.
         join_all((0..group.sources.len()).map(|source| group.give_back(source))).await;
-        group.report_failed_jobs().await;
+        group.report_failed_jobs(None).await;
         join_all(group.sources.iter().map(&finish)).await.into_iter().collect()
     };
     timeout(group.context.policy.deadline, tidying).await.unwrap_or_else(|_| {
