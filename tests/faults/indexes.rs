@@ -19,6 +19,7 @@ const EMAILS: u8 = 8;
 const SCORES: i64 = 4;
 const CALLS_PER_STORE: usize = 6;
 const DEADLINE: Duration = Duration::from_secs(1);
+const LONGEST_EXPIRY_MS: u64 = 100;
 /// Leaves the processor to the workload.
 const PAUSE: Duration = Duration::from_millis(30);
 
@@ -100,7 +101,7 @@ async fn write(store: &StoreHandle, mut rng: Rng) -> Result<()> {
     let (members, id, other) =
         (store.repository::<Member>(), rng.u64(..MEMBERS), rng.u64(..MEMBERS));
     let (email, score) = (rng.bool().then(|| rng.u8(..EMAILS)), rng.i64(0..SCORES));
-    let brief = Expiry::After(Duration::from_millis(rng.u64(1..100)));
+    let brief = Expiry::After(Duration::from_millis(rng.u64(1..LONGEST_EXPIRY_MS)));
     match rng.u8(..8) {
         0 | 1 => members.put(Member { id, email, score }).await.map(drop),
         2 => members.modify(&id, |it| it.email = email).await.map(drop),
@@ -125,31 +126,39 @@ async fn records(store: &StoreHandle) -> Result<Vec<Stored<Member>>> {
     found.into_iter().filter_map(Result::transpose).collect()
 }
 
-/// Says whether the records stood still, so that they could be compared. Commits that were left in
-/// doubt may still arrive, and entities expire.
-async fn audit(store: &StoreHandle) -> Result<bool> {
-    let (members, before) = (store.repository::<Member>(), records(store).await?);
-    // Counts come first, since a stream mends the entries that it meets.
-    let mut counts = Vec::new();
+/// How many members have each score, and then each e-mail address.
+async fn counts(store: &StoreHandle) -> Result<Vec<u64>> {
+    let (members, mut counts) = (store.repository::<Member>(), Vec::new());
     for score in 0..SCORES {
         counts.push(members.find(Member::INDEXES.score.eq(score)).count().await?);
     }
     for email in 0..EMAILS {
         counts.push(members.find(Member::INDEXES.email.eq(email)).count().await?);
     }
-    let mut streamed: Vec<_> = members.find(Member::INDEXES.score).stream().try_collect().await?;
-    if records(store).await? != before {
-        return Ok(false);
-    }
+    Ok(counts)
+}
+
+/// Says whether the records stood still, so that they could be compared. Commits that were left in
+/// doubt may still arrive, and entities expire.
+async fn audit(store: &StoreHandle) -> Result<bool> {
+    let (members, before) = (store.repository::<Member>(), records(store).await?);
     let count =
         |has: &dyn Fn(&Member) -> bool| before.iter().filter(|it| has(&it.value)).count() as u64;
     let by_score = (0..SCORES).map(|score| count(&|it| it.score == score));
     let by_email = (0..EMAILS).map(|email| count(&|it| it.email == Some(email)));
-    assert_eq!(
-        counts,
-        Vec::from_iter(by_score.chain(by_email)),
-        "the counts are not those of {before:?}"
-    );
+    let expected = Vec::from_iter(by_score.chain(by_email));
+    // Counts come first, since a stream mends the entries that it meets.
+    let mut counted = counts(store).await?;
+    if counted != expected {
+        // An entity that was evicted is counted until it would have expired.
+        sleep(Duration::from_millis(LONGEST_EXPIRY_MS + 1)).await;
+        counted = counts(store).await?;
+    }
+    let mut streamed: Vec<_> = members.find(Member::INDEXES.score).stream().try_collect().await?;
+    if records(store).await? != before {
+        return Ok(false);
+    }
+    assert_eq!(counted, expected, "the counts are not those of {before:?}");
     streamed.sort_by_key(|it| it.value.id);
     assert_eq!(streamed, before);
     let mut held = BTreeSet::new();

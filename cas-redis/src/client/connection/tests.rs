@@ -59,7 +59,7 @@ async fn what_the_server_says_unasked_is_nobodys_reply() {
     let (first, ()) = tokio::join!(ping(&driven), answer(&mut server, 1, ":1\r\n-ERR idle\r\n"));
     assert_eq!(first.unwrap(), ["1"]);
     let _ = server.write_all(b":2\r\n").await;
-    assert_eq!(ping(&driven).await.unwrap_err(), "the connection was closed");
+    assert_eq!(ping(&driven).await.unwrap_err(), "the server spoke unasked");
 }
 
 #[tokio::test(start_paused = true)]
