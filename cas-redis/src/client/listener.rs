@@ -141,7 +141,7 @@ impl Listener {
             let replies =
                 replies.map_err(|lost| passing(self.topology.unreached(lost).message()))?;
             own_mark = self.answer(&node, &replies)?.unwrap_or(own_mark);
-            if !self.topology.may_block_reads {
+            if self.topology.is_kvrocks {
                 sleep(POLLING_PAUSE).await;
             }
         }
@@ -158,7 +158,7 @@ impl Listener {
             reading.entry(stream.clone()).and_modify(|at| *at = *after.min(at)).or_insert(*after);
         }
         let mut read = Commands::with_capacity(96 * reading.len());
-        let blocks = self.topology.may_block_reads;
+        let blocks = !self.topology.is_kvrocks;
         read.begin("XREAD", 3 + 2 * (usize::from(blocks) + reading.len())).text("COUNT").number(1);
         if blocks {
             read.text("BLOCK").number(BLOCK.as_millis());

@@ -4,7 +4,7 @@
 //! created meanwhile has acknowledged nothing, so creating one leaves a note, and the removal
 //! happens only if that note is unchanged.
 
-use cas_core::backend::{EntryId, Trim, Trimmed, slot};
+use cas_core::backend::{EntryId, Mark, Streams, Trim, Trimmed, slot};
 use cas_core::{Key, Record, Result};
 use redis::Pipeline;
 
@@ -13,8 +13,10 @@ use crate::backend::RedisBackend;
 use crate::client::entries::first_id;
 use crate::client::errors::{Reason, Rejection};
 use crate::client::read::record_from;
-use crate::client::resp::{Replies, Reply};
-use crate::client::topology::{Link, Node, Traffic};
+use crate::client::resp::Replies;
+use crate::client::topology::{Link, Node};
+#[cfg(feature = "watch")]
+use crate::client::{resp::Reply, topology::Traffic};
 use crate::commit::Protocol;
 
 /// The fields of the note: a random number for the last group that was created, and a flag that is
@@ -103,7 +105,15 @@ impl Trimmer<'_> {
             true => (0, owed_from),
             false => (length.saturating_sub(owed.unwrap_or(0) + keep), owed_from.min(*old_before)),
         };
-        Ok(Some(Cut { joins, is_server_full, owed_from, surplus, old_before }))
+        let mut cut = Cut { joins, is_server_full, owed_from, surplus, old_before };
+        if topology.is_kvrocks && surplus > 0 {
+            // Kvrocks can cut only at an id, so the surplus is read to find one.
+            let start = Mark { stream: stream.clone(), after: EntryId::default() };
+            let last = self.backend.entries(&start, surplus as usize).await?.pop();
+            let end = last.map(|entry| entry.id.successor().min(owed_from));
+            (cut.surplus, cut.old_before) = (0, old_before.max(end.unwrap_or_default()));
+        }
+        Ok(Some(cut))
     }
 
     /// What a group had been given when it was listed, and is not pending now, is acknowledged.

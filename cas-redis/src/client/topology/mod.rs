@@ -35,8 +35,9 @@ const REFRESH_PAUSE: Duration = Duration::from_millis(25);
 pub(crate) struct Topology {
     /// What the keys that the store keeps for itself begin with.
     pub helper_prefix: String,
-    /// Kvrocks 2.14 can crash if it wakes a blocked `XREAD` while another thread runs an `EXEC`.
-    pub may_block_reads: bool,
+    /// Kvrocks 2.14 can crash if it wakes a blocked `XREAD` while another thread runs an `EXEC`. It also
+    /// has no approximate `XTRIM`.
+    pub is_kvrocks: bool,
     source: Source,
     dialer: Arc<Dialer>,
     map: RwLock<Map>,
@@ -57,7 +58,7 @@ impl Topology {
         dialer.has_other_servers.store(!matches!(source, Source::Fixed(_)), Ordering::Relaxed);
         Ok(Arc::new(Self {
             helper_prefix,
-            may_block_reads: !is_kvrocks,
+            is_kvrocks,
             has_slots: AtomicBool::new(matches!(source, Source::Cluster(_))),
             source,
             dialer,
