@@ -42,7 +42,7 @@ pub enum SerdeMode {
 
 /// Where a default comes from: from a function, or without one from `Default`.
 #[derive(Clone)]
-pub enum Fallback {
+pub enum DefaultSource {
     OfField(Option<ExprPath>),
     /// The field is taken out of a whole struct.
     OfStruct(Option<ExprPath>),
@@ -118,7 +118,7 @@ pub struct FieldAttrs {
     pub unique: Option<Setting<()>>,
     pub rename: Option<Setting<LitStr>>,
     pub aliases: Vec<Setting<LitStr>>,
-    pub default: Option<Setting<Fallback>>,
+    pub default: Option<Setting<DefaultSource>>,
     pub skip: Option<Setting<()>>,
     pub with: Option<Setting<ExprPath>>,
     pub serde: Option<Setting<SerdeMode>>,
@@ -249,8 +249,8 @@ pub fn optional_path(meta: &Meta) -> Result<Option<ExprPath>, String> {
     path(meta).map(Some).map_err(|_| "expected `default`, or `default = path::to::function`".into())
 }
 
-pub fn fallback(meta: &Meta) -> Result<Fallback, String> {
-    optional_path(meta).map(Fallback::OfField)
+pub fn fallback(meta: &Meta) -> Result<DefaultSource, String> {
+    optional_path(meta).map(DefaultSource::OfField)
 }
 
 fn pattern(meta: &Meta) -> Result<Pattern, String> {

@@ -6,7 +6,7 @@ use quote::ToTokens;
 use syn::Meta;
 
 use crate::attr::{name, value};
-use crate::entity::{Entity, Field};
+use crate::entity::{Entity, StructField};
 use crate::errors::Errors;
 
 /// What the keys of helpers and of scopes begin with.
@@ -148,7 +148,7 @@ fn names_are_free(entity: &Entity, errors: &mut Errors) {
 fn counter_is_free(entity: &Entity, errors: &mut Errors) {
     let Some(counter) = value(&entity.attrs.counter) else { return };
     let name = counter.value();
-    let uses_name = |field: &Field| {
+    let uses_name = |field: &StructField| {
         entity.name_of(field) == name
             || entity.aliases_of(field).iter().any(|alias| alias.value() == name)
     };
@@ -171,7 +171,7 @@ fn shared_counter_is_checked(entity: &Entity, errors: &mut Errors) {
     }
 }
 
-fn id_is_stored_plainly(field: &Field, errors: &mut Errors) {
+fn id_is_stored_plainly(field: &StructField, errors: &mut Errors) {
     if field.is_id {
         let attrs = &field.attrs;
         let options = [
@@ -183,7 +183,7 @@ fn id_is_stored_plainly(field: &Field, errors: &mut Errors) {
     }
 }
 
-fn skipped_field_has_no_storage(field: &Field, errors: &mut Errors) {
+fn skipped_field_has_no_storage(field: &StructField, errors: &mut Errors) {
     if field.attrs.skip.is_some() && !field.is_id {
         let names =
             field.attrs.rename.iter().chain(&field.attrs.aliases).map(|option| &option.meta);
@@ -193,7 +193,7 @@ fn skipped_field_has_no_storage(field: &Field, errors: &mut Errors) {
     }
 }
 
-fn flattened_field_has_no_name(Field { attrs, .. }: &Field, errors: &mut Errors) {
+fn flattened_field_has_no_name(StructField { attrs, .. }: &StructField, errors: &mut Errors) {
     if attrs.flatten.is_some() {
         let names = attrs.rename.iter().chain(&attrs.aliases).filter(|name| !name.followed);
         let default = attrs.default.iter().map(|option| &option.meta);
@@ -203,7 +203,7 @@ fn flattened_field_has_no_name(Field { attrs, .. }: &Field, errors: &mut Errors)
     }
 }
 
-fn field_suits_layout(entity: &Entity, field: &Field, errors: &mut Errors) {
+fn field_suits_layout(entity: &Entity, field: &StructField, errors: &mut Errors) {
     if field.attrs.skip.is_some() {
         return;
     }

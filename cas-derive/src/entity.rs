@@ -4,25 +4,22 @@ use heck::ToSnakeCase;
 use proc_macro2::{Group, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::{Attribute, Data, DataStruct, DeriveInput, Fields, Ident, LitStr, Type, Visibility};
+use syn::{Attribute, DeriveInput, Ident, LitStr, Type, Visibility};
 
 use crate::attr::{FieldAttrs, StructAttrs, value};
 use crate::case::Case;
-use crate::errors::Errors;
-use crate::follow;
-use crate::index::{self, Index};
 use crate::pattern::Pattern;
 
 pub struct Entity<'a> {
     pub input: &'a DeriveInput,
     pub attrs: &'a StructAttrs,
-    pub fields: Vec<Field<'a>>,
-    pub indexes: Vec<Index>,
+    pub fields: Vec<StructField<'a>>,
+    pub indexes: Vec<DeclaredIndex>,
     /// The rule of `rename_all`, ours or serde's.
     pub case: Option<Case>,
 }
 
-pub struct Field<'a> {
+pub struct StructField<'a> {
     pub ident: &'a Ident,
     pub vis: &'a Visibility,
     pub ty: &'a Type,
@@ -31,46 +28,14 @@ pub struct Field<'a> {
     pub is_id: bool,
 }
 
-impl<'a> Entity<'a> {
-    /// `None` if the input has no named fields.
-    pub fn parse(
-        input: &'a DeriveInput,
-        attrs: &'a StructAttrs,
-        errors: &mut Errors,
-    ) -> Option<Self> {
-        let Data::Struct(DataStruct { fields: Fields::Named(named), .. }) = &input.data else {
-            let message = "`Versioned` needs a struct with named fields; \
-                           wrap this type in one that has an `id`";
-            errors.at(&input.ident, message);
-            return None;
-        };
-        let parse = |field: &'a syn::Field| {
-            let attrs = FieldAttrs::parse(&field.attrs, errors);
-            let is_id = attrs.id.is_some();
-            Some(Field {
-                ident: field.ident.as_ref()?,
-                vis: &field.vis,
-                ty: &field.ty,
-                raw_attrs: &field.attrs,
-                attrs,
-                is_id,
-            })
-        };
-        let mut fields: Vec<_> = named.named.iter().filter_map(parse).collect();
-        if !fields.iter().any(|field| field.is_id) {
-            let in_key = value(&attrs.key).map(|pattern| &pattern.placeholders);
-            for field in &mut fields {
-                let name = field.rust_name();
-                field.is_id = in_key.map_or(name == "id", |names| names.contains(&name));
-            }
-        }
-        let case = value(&attrs.rename_all).copied();
-        let mut entity = Self { input, attrs, fields, indexes: Vec::new(), case };
-        follow::serde_attributes(&mut entity, errors);
-        entity.indexes = index::all(&entity, errors);
-        Some(entity)
-    }
+pub struct DeclaredIndex {
+    pub name: Ident,
+    pub is_unique: bool,
+    /// Places in [`Entity::fields`].
+    pub fields: Vec<usize>,
+}
 
+impl<'a> Entity<'a> {
     /// What the keys begin with, or else their whole pattern.
     pub fn prefix(&self) -> String {
         match (self.pattern(), value(&self.attrs.prefix)) {
@@ -85,13 +50,13 @@ impl<'a> Entity<'a> {
     }
 
     /// The name under which `field` is stored.
-    pub fn name_of(&self, field: &Field) -> String {
+    pub fn name_of(&self, field: &StructField) -> String {
         let by_rule = || self.case.unwrap_or(Case::Snake).apply(&field.rust_name());
         value(&field.attrs.rename).map_or_else(by_rule, LitStr::value)
     }
 
     /// The other names of `field`. serde lets an alias repeat the name.
-    pub fn aliases_of<'f>(&self, field: &'f Field) -> Vec<&'f LitStr> {
+    pub fn aliases_of<'f>(&self, field: &'f StructField) -> Vec<&'f LitStr> {
         let name = self.name_of(field);
         let aliases = field.attrs.aliases.iter().filter_map(|alias| {
             alias.value.as_ref().filter(|text| !alias.followed || text.value() != name)
@@ -100,7 +65,7 @@ impl<'a> Entity<'a> {
     }
 
     /// Whether the members of `field` are stored beside the other fields, each under its own name.
-    pub fn flattens(&self, field: &Field) -> bool {
+    pub fn flattens(&self, field: &StructField) -> bool {
         field.attrs.flatten.is_some() && self.attrs.bincode.is_none()
     }
 
@@ -109,12 +74,12 @@ impl<'a> Entity<'a> {
     }
 
     /// The fields that are not skipped, each with its index in the schema.
-    pub fn stored(&self) -> impl Iterator<Item = (usize, &Field<'a>)> {
+    pub fn stored(&self) -> impl Iterator<Item = (usize, &StructField<'a>)> {
         self.fields.iter().filter(|field| field.attrs.skip.is_none()).enumerate()
     }
 
     /// The id fields, in the order in which calls give them.
-    pub fn ids(&self) -> impl Iterator<Item = &Field<'a>> {
+    pub fn ids(&self) -> impl Iterator<Item = &StructField<'a>> {
         self.fields.iter().filter(|field| field.is_id)
     }
 
@@ -142,7 +107,7 @@ impl<'a> Entity<'a> {
     }
 }
 
-impl Field<'_> {
+impl StructField<'_> {
     pub fn rust_name(&self) -> String {
         self.ident.unraw().to_string()
     }
@@ -167,6 +132,15 @@ impl Field<'_> {
         let ty = self.ty.to_token_stream().to_string().replace(' ', "");
         let ty = ty.trim_start_matches("::");
         matches!(ty, "String" | "std::string::String" | "alloc::string::String")
+    }
+}
+
+impl DeclaredIndex {
+    pub fn fields_in<'e>(
+        &'e self,
+        entity: &'e Entity,
+    ) -> impl DoubleEndedIterator<Item = &'e StructField<'e>> {
+        self.fields.iter().map(|&place| &entity.fields[place])
     }
 }
 

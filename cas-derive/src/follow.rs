@@ -6,9 +6,9 @@
 use syn::punctuated::Punctuated;
 use syn::{Attribute, LitStr, Meta, Token};
 
-use crate::attr::{self, Fallback, Parser, SerdeMode, Setting, name};
+use crate::attr::{self, DefaultSource, Parser, SerdeMode, Setting, name};
 use crate::case::Case;
-use crate::entity::{Entity, Field};
+use crate::entity::{Entity, StructField};
 use crate::errors::Errors;
 
 /// The attributes that change nothing about how a struct's fields are serialized.
@@ -55,14 +55,14 @@ pub fn serde_attributes(entity: &mut Entity, errors: &mut Errors) {
 /// The items of `#[serde(..)]` but the `neutral` ones. serde reports those that are malformed.
 fn metas(attrs: &[Attribute], neutral: &[&str]) -> Vec<Meta> {
     let serde = attrs.iter().filter(|attr| attr.path().is_ident("serde"));
-    let lists = serde.flat_map(|attr| attr.parse_args_with(List::parse_terminated));
+    let lists = serde.flat_map(|attr| attr.parse_args_with(MetaList::parse_terminated));
     lists.flatten().filter(|meta| !neutral.contains(&name(meta).as_str())).collect()
 }
 
-type List = Punctuated<Meta, Token![,]>;
+type MetaList = Punctuated<Meta, Token![,]>;
 
 /// Whether `#[versioned(..)]` has settled the matter.
-fn is_overridden(meta: &Meta, Field { attrs, .. }: &Field) -> bool {
+fn is_overridden(meta: &Meta, StructField { attrs, .. }: &StructField) -> bool {
     match name(meta).as_str() {
         "default" => attrs.default.is_some() || attrs.skip.is_some() && attr::flag(meta).is_ok(),
         _ if attrs.skip.is_some() => true,
@@ -77,7 +77,7 @@ fn follow_struct(
     metas: Vec<Meta>,
     entity: &mut Entity,
     errors: &mut Errors,
-) -> Option<Setting<Fallback>> {
+) -> Option<Setting<DefaultSource>> {
     let mut default = None;
     for meta in metas {
         match name(&meta).as_str() {
@@ -95,7 +95,7 @@ fn follow_struct(
     default
 }
 
-fn follow_field(metas: Vec<Meta>, field: &mut Field, errors: &mut Errors) {
+fn follow_field(metas: Vec<Meta>, field: &mut StructField, errors: &mut Errors) {
     let has = |wanted: &str| metas.iter().any(|meta| name(meta) == wanted);
     let skipped = has("skip") || has("skip_serializing") && has("skip_deserializing");
     let attrs = &mut field.attrs;
@@ -130,7 +130,7 @@ fn follow_field(metas: Vec<Meta>, field: &mut Field, errors: &mut Errors) {
 }
 
 /// Drops what serde allows but could never apply, and our own checks would therefore refuse.
-fn drop_unneeded(field: &mut Field, positional: bool) {
+fn drop_unneeded(field: &mut StructField, positional: bool) {
     let attrs = &mut field.attrs;
     // An id is in the key, and packed bincode holds every field.
     if field.is_id || positional && attrs.skip.is_none() {
@@ -163,14 +163,14 @@ fn case(meta: &Meta) -> Result<Case, String> {
     Case::named(&one_name(meta)?.value())
 }
 
-fn struct_default(meta: &Meta) -> Result<Fallback, String> {
-    attr::optional_path(meta).map(Fallback::OfStruct)
+fn struct_default(meta: &Meta) -> Result<DefaultSource, String> {
+    attr::optional_path(meta).map(DefaultSource::OfStruct)
 }
 
 /// Reads `rename = ".."`, or `rename(serialize = "..", deserialize = "..")` if the two agree.
 fn one_name(meta: &Meta) -> Result<LitStr, String> {
     let Meta::List(list) = meta else { return attr::string(meta) };
-    let halves = list.parse_args_with(List::parse_terminated).unwrap_or_default();
+    let halves = list.parse_args_with(MetaList::parse_terminated).unwrap_or_default();
     match &halves.iter().flat_map(attr::string).collect::<Vec<_>>()[..] {
         [one, other] if one.value() == other.value() => Ok(one.clone()),
         _ => Err(format!(

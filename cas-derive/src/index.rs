@@ -4,33 +4,17 @@ use syn::punctuated::Punctuated;
 use syn::{Expr, Ident, Meta, MetaNameValue, Token};
 
 use crate::attr::name;
-use crate::entity::{Entity, Field};
+use crate::entity::{DeclaredIndex, Entity, StructField};
 use crate::errors::Errors;
 
-pub struct Index {
-    pub name: Ident,
-    pub is_unique: bool,
-    /// Places in [`Entity::fields`].
-    pub fields: Vec<usize>,
-}
-
-impl Index {
-    pub fn fields_in<'e>(
-        &'e self,
-        entity: &'e Entity,
-    ) -> impl DoubleEndedIterator<Item = &'e Field<'e>> {
-        self.fields.iter().map(|&place| &entity.fields[place])
-    }
-}
-
 /// Those of the struct, then those of its fields. An index that is wrong is reported and left out.
-pub fn all(entity: &Entity, errors: &mut Errors) -> Vec<Index> {
+pub fn all(entity: &Entity, errors: &mut Errors) -> Vec<DeclaredIndex> {
     let mut declared = Vec::new();
     for meta in &entity.attrs.indexes {
         let is_unique = name(meta) == "unique";
         declared.extend(listed(meta, errors).into_iter().map(|(name, on)| (name, is_unique, on)));
     }
-    for Field { ident, attrs, .. } in &entity.fields {
+    for StructField { ident, attrs, .. } in &entity.fields {
         if let (Some(index), Some(_)) = (&attrs.index, &attrs.unique) {
             errors.at(index, "`unique` is an index already; remove `index`");
         }
@@ -38,7 +22,7 @@ pub fn all(entity: &Entity, errors: &mut Errors) -> Vec<Index> {
             declared.push(((*ident).clone(), attrs.unique.is_some(), vec![(*ident).clone()]));
         }
     }
-    let mut indexes: Vec<Index> = Vec::new();
+    let mut indexes: Vec<DeclaredIndex> = Vec::new();
     for (name, is_unique, on) in declared {
         let Some(fields) = places_of(&on, entity, errors) else { continue };
         if indexes.iter().any(|other| other.name == name) {
@@ -46,7 +30,7 @@ pub fn all(entity: &Entity, errors: &mut Errors) -> Vec<Index> {
         } else if let Some(other) = indexes.iter().find(|other| other.fields == fields) {
             errors.at(&name, format!("index `{}` has the same fields; remove one", other.name));
         } else {
-            indexes.push(Index { name, is_unique, fields });
+            indexes.push(DeclaredIndex { name, is_unique, fields });
         }
     }
     indexes

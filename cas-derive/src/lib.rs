@@ -10,6 +10,7 @@ mod fingerprint;
 mod follow;
 mod index;
 mod indexable;
+mod parse;
 mod pattern;
 mod stub;
 
@@ -17,7 +18,6 @@ use proc_macro::TokenStream;
 use syn::{DeriveInput, parse_macro_input};
 
 use crate::attr::StructAttrs;
-use crate::entity::Entity;
 use crate::errors::Errors;
 
 /// Makes a struct with named fields an entity that a repository can store.
@@ -56,7 +56,7 @@ pub fn derive_versioned(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
     let mut errors = Errors::default();
     let attrs = StructAttrs::parse(&input.attrs, &mut errors);
-    let entity = Entity::parse(&input, &attrs, &mut errors);
+    let entity = parse::entity(&input, &attrs, &mut errors);
     if let Some(entity) = &entity {
         check::all(entity, &mut errors);
     }

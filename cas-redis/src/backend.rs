@@ -2,9 +2,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cas_core::backend::index::{Found, Lookup};
 use cas_core::backend::{
-    Backend, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, KeyPrefix, Lapses,
+    Backend, Commit, CommitOutcome, Found, IncrementOutcome, IncrementRequest, KeyPrefix, Lookup,
     Partitioning, ScanPage, Streams, Tracking, TurnOutcome, TurnRequest,
 };
 use cas_core::{Error, ErrorKind, Key, Record, Result};
@@ -57,7 +56,7 @@ impl Backend for RedisBackend {
     }
 
     async fn commit(&self, commits: &[Commit], replicas: u32) -> Vec<Result<CommitOutcome>> {
-        if let Some(commit) = commits.iter().find(|commit| commit.writes())
+        if let Some(commit) = commits.iter().find(|commit| commit.changes_anything())
             && let Err(error) = self.partitioning.admit_write(self, commit.key()).await
         {
             return vec![Err(error); commits.len()];
@@ -78,7 +77,7 @@ impl Backend for RedisBackend {
         self.committer.turn(&self.topology, requests).await
     }
 
-    async fn look_up(&self, lookups: &[Lookup<'_>]) -> Result<Vec<Found>> {
+    async fn look_up(&self, lookups: &[Lookup<'_>]) -> Vec<Result<Found>> {
         lookup::look_up(&self.topology, lookups).await
     }
 
@@ -103,10 +102,6 @@ impl Backend for RedisBackend {
     }
 
     fn streams(&self) -> Option<&dyn Streams> {
-        Some(self)
-    }
-
-    fn lapses(&self) -> Option<&dyn Lapses> {
         Some(self)
     }
 

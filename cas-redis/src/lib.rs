@@ -27,7 +27,6 @@ mod backend;
 mod builder;
 mod client;
 mod commit;
-mod lapses;
 mod store;
 mod streams;
 

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cas_core::backend::index::{Found, Lookup};
 use cas_core::backend::{
-    Action, Backend, Commit, CommitOutcome, Effect, KeyPrefix, ScanPage, Turn, TurnOutcome,
-    TurnRequest,
+    Action, Backend, Commit, CommitOutcome, Found, KeyPrefix, Lookup, Operation, ScanPage, Turn,
+    TurnOutcome, TurnRequest, Write,
 };
 use cas_core::{Error, ErrorKind, Key, Record, Result, Settings, StoreHandle};
 use parking_lot::Mutex;
@@ -57,14 +56,14 @@ impl Data {
     fn judge(&self, commit: &Commit) -> CommitOutcome {
         let records: Vec<_> = commit.steps.iter().map(|step| self.record(&step.key)).collect();
         let mut turns = vec![Turn::default(); records.len()];
-        commit.judge(&records, &[], &mut turns, 0)
+        commit.judge(&records, Vec::new(), &mut turns, 0)
     }
 
     fn has_the_versions_of(&self, commit: &Commit) -> bool {
         commit
             .steps
             .iter()
-            .all(|step| self.record(&step.key).version() == step.check.expected.version())
+            .all(|step| self.record(&step.key).version() == step.expected.record.version())
     }
 
     fn write(&mut self, commit: &Commit) {
@@ -83,9 +82,9 @@ impl Data {
     }
 
     fn publish(&mut self, commit: &Commit) {
-        for effect in &commit.effects {
-            let Effect::Append(message) = effect else { unreachable!("{effect:?}") };
-            self.streams.entry(message.stream.clone()).or_default().push(message.body.clone());
+        for Write { key, operation } in &commit.writes {
+            let Operation::Append { fields, .. } = operation else { unreachable!("{operation:?}") };
+            self.streams.entry(key.clone()).or_default().push(fields[0].1.clone());
         }
     }
 }
@@ -94,9 +93,10 @@ impl Toy {
     /// Applies `commit` if it should be, and gives the flaw that shows in it, if any.
     fn apply(&self, commit: &Commit) -> (CommitOutcome, Option<Flaw>) {
         let mut data = self.data.lock();
-        data.writes += usize::from(commit.writes());
-        let flaw =
-            self.flaw.filter(|_| commit.writes() && data.writes.is_multiple_of(FLAWED_EVERY));
+        data.writes += usize::from(commit.changes_anything());
+        let flaw = self
+            .flaw
+            .filter(|_| commit.changes_anything() && data.writes.is_multiple_of(FLAWED_EVERY));
         let outcome = match (data.judge(commit), flaw) {
             (CommitOutcome::Conflict(_), Some(Flaw::SkipsTheCheck)) => CommitOutcome::Committed,
             (CommitOutcome::Conflict(_), _)
@@ -142,11 +142,14 @@ impl Backend for Toy {
     }
 
     async fn turn(&self, requests: &[TurnRequest]) -> Vec<Result<TurnOutcome>> {
-        requests.iter().map(|_| Ok(TurnOutcome::Done)).collect()
+        requests
+            .iter()
+            .map(|_| Ok(TurnOutcome::Granted { behind: 0, records: Vec::new() }))
+            .collect()
     }
 
-    async fn look_up(&self, _: &[Lookup<'_>]) -> Result<Vec<Found>> {
-        Err(Error::new(ErrorKind::Rejected, "this store has no indexes"))
+    async fn look_up(&self, _: &[Lookup<'_>]) -> Vec<Result<Found>> {
+        unreachable!("the workload has no indexes")
     }
 
     async fn time_to_live(&self, _key: &Key) -> Result<Option<Duration>> {

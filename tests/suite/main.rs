@@ -3,5 +3,7 @@
 mod conformance;
 mod examples;
 mod harness;
+mod imports;
 mod layers;
 mod redis_store;
+mod source;

@@ -8,13 +8,13 @@ use futures_util::future::try_join;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use crate::api::{MemoryStore, Repository, StoreHandle, Transaction};
-use crate::backend::index::{Found, Lookup};
+use crate::api::{MemoryStore, Repository};
 use crate::backend::{
-    Backend, Commit, CommitOutcome, KeyPrefix, ScanPage, TurnOutcome, TurnRequest,
+    Backend, Commit, CommitOutcome, Found, KeyPrefix, Lookup, ScanPage, TurnOutcome, TurnRequest,
 };
 use crate::entity::Versioned;
 use crate::model::{Error, Key, Record, Result, Settings, Stats};
+use crate::store::{StoreHandle, Transaction};
 
 const ROUND_TRIP: Duration = Duration::from_millis(1);
 const COLD_KEYS: u32 = 10_000;
@@ -39,31 +39,31 @@ impl Distant {
 #[async_trait]
 impl Backend for Distant {
     async fn read(&self, keys: &[Key]) -> Vec<Result<Record>> {
-        self.delayed(self.0.context.engine.backend.read(keys)).await
+        self.delayed(self.0.backend().read(keys)).await
     }
 
     async fn commit(&self, commits: &[Commit], replicas: u32) -> Vec<Result<CommitOutcome>> {
-        self.delayed(self.0.context.engine.backend.commit(commits, replicas)).await
+        self.delayed(self.0.backend().commit(commits, replicas)).await
     }
 
     async fn turn(&self, requests: &[TurnRequest]) -> Vec<Result<TurnOutcome>> {
-        self.delayed(self.0.context.engine.backend.turn(requests)).await
+        self.delayed(self.0.backend().turn(requests)).await
     }
 
-    async fn look_up(&self, lookups: &[Lookup<'_>]) -> Result<Vec<Found>> {
-        self.0.context.engine.backend.look_up(lookups).await
+    async fn look_up(&self, lookups: &[Lookup<'_>]) -> Vec<Result<Found>> {
+        self.0.backend().look_up(lookups).await
     }
 
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
-        self.0.context.engine.backend.time_to_live(key).await
+        self.0.backend().time_to_live(key).await
     }
 
     async fn scan(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> Result<ScanPage> {
-        self.0.context.engine.backend.scan(prefix, cursor).await
+        self.0.backend().scan(prefix, cursor).await
     }
 
     async fn check_health(&self, replicas: u32) -> Result<()> {
-        self.0.context.engine.backend.check_health(replicas).await
+        self.0.backend().check_health(replicas).await
     }
 }
 
@@ -183,6 +183,11 @@ async fn stores_on_one_key_take_turns() {
     contend(1, 8, &[(Work::Update, 256)], 250).await;
     contend(1, 16, &[(Work::Update, 16)], 250).await;
     contend(1, 4, &[(Work::Update, 1000)], 200).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_fleet_on_one_key_is_served_in_one_round() {
+    contend(1, 100, &[(Work::Update, 400)], 1500).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -6,11 +7,12 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::api::StoreHandle;
 use crate::backend::Partitioning;
 use crate::backend::memory::{Data, Fault, Faults, MemoryBackend};
-use crate::entity::Outbox;
+use crate::entity::codec::MESSAGE_FIELD;
 use crate::model::{Key, Record, Result, Settings};
+use crate::outbox::{Delayed, Outbox};
+use crate::store::StoreHandle;
 
 /// A store in this process's memory, for tests and for programs that need no server.
 ///
@@ -61,7 +63,7 @@ impl MemoryStore {
     /// on one server. Its calls are not merged with this store's, so they can conflict.
     #[must_use]
     pub fn independent(&self) -> Self {
-        self.independent_with(self.context.settings.clone())
+        self.independent_with(self.context.settings().clone())
             .expect("the settings were valid before")
     }
 
@@ -91,6 +93,21 @@ impl MemoryStore {
         data.set_record(key, record);
     }
 
+    /// Sets fields of the record under `key` in one step, as another client's `HSET` would.
+    #[doc(hidden)]
+    pub fn set_fields(&self, key: &Key, fields: &[(&str, &str)]) {
+        let mut data = self.data.lock();
+        data.expire();
+        let old = data.read(key);
+        let version = old.version().map(|version| version.to_string());
+        let version = version.as_deref().map(|text| (Record::VERSION_FIELD, text));
+        let mut all = BTreeMap::from_iter(old.fields());
+        for (name, value) in version.iter().chain(fields) {
+            all.insert(name.as_bytes(), value.as_bytes());
+        }
+        data.set_record(key, Record::from_iter(all));
+    }
+
     /// Removes and returns the messages of `outbox` that are due, oldest first. With partitions, those of one
     /// partition come before those of the next.
     pub fn take_messages<M: Serialize + DeserializeOwned>(
@@ -108,11 +125,21 @@ impl MemoryStore {
     ) -> Result<Vec<M>> {
         let keys = scope.outbox_keys(outbox);
         let mut data = self.data.lock();
+        keys.iter().for_each(|key| release_due(&mut data, &scope.context.schedule_of(key), key));
         let streams = &mut data.streams;
-        keys.iter().for_each(|key| streams.release_due(&scope.context.schedule_of(key), key));
         let messages =
             keys.iter().flat_map(|key| streams.owed_bodies(key)).map(|it| outbox.decode(&it));
         messages.collect::<Result<_>>().inspect(|_| keys.iter().for_each(|key| streams.clear(key)))
+    }
+}
+
+/// Moves the messages whose time has come from `schedule` to `stream`, as a consumer would.
+fn release_due(data: &mut Data, schedule: &Key, stream: &Key) {
+    let due = Vec::from_iter(data.due(schedule, data.clock()).map(|(_, it)| Delayed(it.to_vec())));
+    for message in due {
+        data.streams
+            .append(stream, vec![(MESSAGE_FIELD.into(), message.token_and_body().1.into())]);
+        data.remove_member(schedule, &message.0);
     }
 }
 

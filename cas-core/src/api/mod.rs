@@ -1,18 +1,12 @@
-//! What applications call.
+//! The store with all its layers: repositories, and the store in memory.
+//!
+//! Transactions are in `store`, and the outbox and request keys add methods of their own to them.
 
-mod consumer;
 #[cfg(test)]
 mod contention_tests;
-mod failure;
 mod handle;
 mod memory;
-mod query;
 mod repository;
-mod transaction;
 
-pub use consumer::{Backlog, Consumer, DeadLetter, Delivery};
-pub use handle::StoreHandle;
 pub use memory::MemoryStore;
-pub use query::{Cursor, Page, Query};
-pub use repository::{AsId, Inspection, Migration, Repo, Repository};
-pub use transaction::Transaction;
+pub use repository::{Inspection, Migration, Repo, Repository};

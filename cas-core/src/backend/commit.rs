@@ -1,75 +1,115 @@
+//! The one request by which anything is written.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::index::Objection;
-use super::{Effect, Sending, Step};
+use super::{Check, Failure, Guard, Operation, Sending, Step, Write};
 use crate::model::{Key, Record};
 
-/// Checked steps on distinct keys of one slot, and effects, applied all or nothing.
+/// Checks and writes on keys of one slot, applied all or nothing.
+///
+/// Records have a [`Step`] each, which is a check and a write in one, since a record is written as its
+/// difference from what was expected. Everything else is a [`Check`] or a [`Write`].
 #[derive(Debug)]
 pub struct Commit {
-    /// One for each key.
+    /// One for each record.
     pub steps: SmallVec<[Step; 1]>,
-    /// In the order in which they are applied.
-    pub effects: Vec<Effect>,
+    /// Conditions on other keys.
+    pub checks: Vec<Check>,
+    /// Checks that many commits have. A backend may make each once for a batch, before any of its
+    /// commits. One on a key in another slot is left out. None has a token.
+    pub shared_checks: SmallVec<[Arc<Check>; 1]>,
+    /// They are applied in their order and after the steps, except that appends may come first.
+    pub writes: Vec<Write>,
+    /// Whether the library makes it for itself, so that no caller would see it fail.
+    pub is_upkeep: bool,
     /// Its deadline and its resends.
     pub sending: Sending,
 }
 
-/// How a backend answered a commit.
+/// How a backend answered a commit. If it is refused for several reasons, the first of these is given.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CommitOutcome {
-    /// Every key held what was expected, as far as its check looks, and the commit was applied.
-    Committed,
-    /// The commit was applied, but fields outside a check's scope were not as expected. These are
-    /// the records, one for each step, from just before the commit or from any time since.
-    Drifted(Vec<Record>),
-    /// A check failed. These are the current records, one for each step.
-    Conflict(Vec<Record>),
-    /// Another caller holds the turn on a key that the commit would write.
+    /// Another caller holds the turn on a record that the commit would write.
     Held {
-        /// The place of that key's step.
+        /// The place of that record's step.
         step: usize,
     },
-    /// Every check held, but the indexes do not allow a step.
-    Objected {
-        /// The place of that step.
-        step: usize,
-        /// Why not.
-        objection: Objection,
-    },
+    /// A record was not as expected. These are the current records, one for each step.
+    Conflict(Vec<Record>),
+    /// These checks did not hold, in their order.
+    Failed(Vec<Failure>),
+    /// The commit was applied.
+    Committed,
+    /// The commit was applied, but fields that it did not compare were not as expected. These are the
+    /// records, one for each step, from just before the commit or from any time since.
+    Drifted(Vec<Record>),
 }
 
 impl Commit {
-    /// A commit without effects. It needs a step or an effect before it is sent.
+    /// A commit of `steps` alone. It needs a step or a write before it is sent.
     pub fn new(steps: impl IntoIterator<Item = Step>, deadline: Instant) -> Self {
-        let steps = steps.into_iter().collect();
-        Self { steps, effects: Vec::new(), sending: Sending::until(deadline) }
-    }
-
-    /// The keys of the steps, then those of the effects.
-    pub fn keys(&self) -> impl Iterator<Item = &Key> + Clone {
-        self.steps.iter().map(|step| &step.key).chain(self.effects.iter().map(Effect::key))
+        Self {
+            steps: steps.into_iter().collect(),
+            checks: Vec::new(),
+            shared_checks: SmallVec::new(),
+            writes: Vec::new(),
+            is_upkeep: false,
+            sending: Sending::until(deadline),
+        }
     }
 
     /// The key that stands for this commit in routing and in errors.
+    #[inline]
     pub fn key(&self) -> &Key {
-        self.keys().next().expect("a commit has a step or an effect")
+        self.steps.first().map_or_else(|| &self.writes[0].key, |step| &step.key)
     }
 
-    /// Whether this commit changes records, indexes or streams, as opposed to only checking records.
+    /// Its own checks, and then the shared ones.
+    pub fn all_checks(&self) -> impl Iterator<Item = &Check> + Clone {
+        self.checks.iter().chain(self.shared_checks.iter().map(|check| &**check))
+    }
+
+    /// Whether it changes anything, as opposed to only checking.
     #[inline]
-    pub fn writes(&self) -> bool {
-        !self.effects.is_empty() || self.steps.iter().any(Step::writes)
+    pub fn changes_anything(&self) -> bool {
+        !self.writes.is_empty() || self.steps.iter().any(|step| step.action.writes())
+    }
+
+    /// The checks that do not hold. `evaluate` is given each with its place, and gives what the check
+    /// reports if it fails.
+    pub fn failures(
+        &self,
+        mut evaluate: impl FnMut(usize, &Check) -> Option<Vec<Vec<u8>>>,
+    ) -> Vec<Failure> {
+        let mut tokens = HashSet::default();
+        let failure = |(place, check)| {
+            let Check { guard, .. }: &Check = check;
+            let is_repeat =
+                matches!(guard, Guard::Token { key, part: None } if !tokens.insert(key));
+            let found = if is_repeat { Vec::new() } else { evaluate(place, check)? };
+            Some(Failure { check: place, found })
+        };
+        self.all_checks().enumerate().filter_map(failure).collect()
+    }
+
+    /// Whether it adds `member` to the sorted set `key`, or removes it.
+    pub fn writes_member(&self, key: &Key, member: &[u8]) -> bool {
+        self.writes.iter().any(|write| match &write.operation {
+            Operation::AddMember { member: own, .. } | Operation::RemoveMember(own) => {
+                own == member && write.key == *key
+            }
+            _ => false,
+        })
     }
 }
 
 impl CommitOutcome {
     /// Whether the commit was applied.
     pub fn is_applied(&self) -> bool {
-        match self {
-            Self::Committed | Self::Drifted(_) => true,
-            Self::Conflict(_) | Self::Held { .. } | Self::Objected { .. } => false,
-        }
+        matches!(self, Self::Committed | Self::Drifted(_))
     }
 }

@@ -1,9 +1,10 @@
-use std::any::TypeId;
+//! Additions that a backend can make by itself, without a read by the client.
+
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Sending;
-use super::index::Indexing;
+use super::{Check, Sending};
 use crate::model::{Addition, Key, Record, Ttl};
 
 /// Guarded additions to one integer field of one record, to be judged in order.
@@ -25,8 +26,8 @@ pub struct IncrementRequest {
     pub initial: Option<(Record, Ttl)>,
     /// When a record that exists already expires.
     pub ttl: Ttl,
-    /// What it means for indexes. It changes no entry.
-    pub indexing: Option<Indexing>,
+    /// As in a [`Commit`](super::Commit::shared_checks). If it fails, the request is declined.
+    pub shared_check: Option<Arc<Check>>,
     /// One for each caller.
     pub additions: SmallVec<[Addition; 1]>,
     /// Its deadline and its resends.
@@ -65,15 +66,12 @@ impl IncrementRequest {
 
     /// Takes over the additions of `other` if the two differ in nothing else.
     pub(crate) fn absorb(&mut self, other: &Self) -> bool {
-        let alike = self.has_form_of(other) && self.entity_type() == other.entity_type();
+        let check = |request: &Self| request.shared_check.as_ref().map(Arc::as_ptr);
+        let alike = self.has_form_of(other) && check(self) == check(other);
         if alike {
             self.additions.extend_from_slice(&other.additions);
             self.sending.deadline = self.sending.deadline.max(other.sending.deadline);
         }
         alike
-    }
-
-    fn entity_type(&self) -> Option<TypeId> {
-        self.indexing.as_ref().map(|indexing| (indexing.family.type_id)())
     }
 }

@@ -1,6 +1,6 @@
 //! The stored count of a namespace's partitions.
 //!
-//! A store with another count would look for every entity under another key, and find nothing. So the
+//! A store with another count would look for every record under another key, and find nothing. So the
 //! first store with partitions records its count, and every store compares its own when it opens.
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Action, Backend, Check, Commit, CommitOutcome, Step, Update};
+use super::{Action, Backend, Commit, CommitOutcome, Expected, Step, Update};
 use crate::model::{
     Error, ErrorKind, Key, KeyPrefix, Namespace, Patch, Record, Result, Scope, Settings, Ttl,
     Version,
@@ -17,7 +17,7 @@ use crate::model::{
 const COUNT_FIELD: &str = "count";
 /// How long opening waits for the count to be stored. After that, the first write does.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// The search for entities without a partition is a sample, so that it is brief on a large server.
+/// The search for records without a partition is a sample, so that it is brief on a large server.
 const SAMPLED_PAGES: usize = 64;
 const SAMPLED_KEYS_OF_PAGE: usize = 16;
 
@@ -124,9 +124,9 @@ impl Partitioning {
         let mut patch = Patch::default();
         patch.set(COUNT_FIELD, self.namespace.partitions().unwrap_or(0).to_string().as_bytes());
         let record = Record::absent().written(&patch, Version::fresh(1));
-        let check = Check { expected: Record::default(), scope: Scope::WHOLE };
+        let expected = Expected { record: Record::default(), scope: Scope::WHOLE };
         let update = Update { record: record.clone(), replace: false, ttl: Ttl::Keep };
-        let step = Step::new(self.key.clone(), check, Action::Update(update));
+        let step = Step::new(self.key.clone(), expected, Action::Update(update));
         let commit = Commit::new([step], Instant::now() + PATIENCE);
         match backend.commit(&[commit], 0).await.remove(0)? {
             CommitOutcome::Conflict(mut records) => Ok(records.remove(0)),

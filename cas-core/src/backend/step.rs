@@ -1,7 +1,8 @@
+//! A commit's check and write of one record.
+
 use std::mem;
 
 use super::TurnId;
-use super::index::{Indexing, Reindex};
 use crate::model::{Key, Patch, Record, Scope, Ttl};
 
 /// What a commit expects of one key, and what it does to it.
@@ -10,11 +11,9 @@ pub struct Step {
     /// The key.
     pub key: Key,
     /// What must be stored under it.
-    pub check: Check,
+    pub expected: Expected,
     /// What to do if every check of the commit holds.
     pub action: Action,
-    /// What the step means for indexes, if it writes an entity or its entries.
-    pub indexing: Option<Indexing>,
     /// The turn under which the step acts.
     pub turn: Option<TurnId>,
     /// Whether that turn is released if the commit is applied.
@@ -23,10 +22,10 @@ pub struct Step {
 
 /// What a step expects to find: a version, and the fields in a scope.
 #[derive(Clone, Debug)]
-pub struct Check {
+pub struct Expected {
     /// The record that the step was planned on. It is empty if the key must be absent.
-    pub expected: Record,
-    /// The fields that must be as in `expected`. They include all that the step changes.
+    pub record: Record,
+    /// The fields that must be as in `record`. They include all that the step changes.
     pub scope: Scope,
 }
 
@@ -58,25 +57,13 @@ pub struct Update {
 
 impl Step {
     /// A step under no turn.
-    pub fn new(key: Key, check: Check, action: Action) -> Self {
-        Self { key, check, action, indexing: None, turn: None, ends_turn: false }
-    }
-
-    /// The entries that the step gives its entity, if it touches them.
-    #[inline]
-    pub fn reindex(&self) -> Option<&Reindex> {
-        self.indexing.as_ref()?.reindex.as_deref()
-    }
-
-    /// Whether it is more than a check.
-    #[inline]
-    pub fn writes(&self) -> bool {
-        self.action.writes() || self.reindex().is_some()
+    pub fn new(key: Key, expected: Expected, action: Action) -> Self {
+        Self { key, expected, action, turn: None, ends_turn: false }
     }
 
     /// Whether the caller must hear that `stored`, which passed the check, is not just as expected.
     pub fn has_drifted(&self, stored: &Record) -> bool {
-        !self.check.is_of_version_alone() && self.check.expected != *stored
+        !self.expected.is_of_version_alone() && self.expected.record != *stored
     }
 
     /// Each field but the version that `update` sets to a value, or removes. If it replaces the
@@ -86,7 +73,7 @@ impl Step {
         &'a self,
         update: &'a Update,
     ) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone {
-        let before = if update.replace { Record::absent() } else { &self.check.expected };
+        let before = if update.replace { Record::absent() } else { &self.expected.record };
         // A garbled version is an ordinary field, which the new version overwrites.
         let changes = before.changes_to(&update.record);
         changes.filter(|(name, _)| *name != Record::VERSION_FIELD.as_bytes())
@@ -98,7 +85,7 @@ impl Step {
             Action::Keep | Action::Expire(_) => stored.clone(),
             Action::Delete => Record::default(),
             Action::Update(update) => match update.record.version() {
-                Some(version) if !update.replace && *stored != self.check.expected => {
+                Some(version) if !update.replace && *stored != self.expected.record => {
                     let mut patch = Patch::default();
                     for (name, value) in self.changes(update) {
                         match value {
@@ -114,19 +101,19 @@ impl Step {
     }
 }
 
-impl Check {
+impl Expected {
     /// Whether `stored` is what this check expects.
     pub fn holds(&self, stored: &Record) -> bool {
         if self.is_of_version_alone() {
-            return self.expected.version() == stored.version();
+            return self.record.version() == stored.version();
         }
-        self.expected == *stored || self.expected.agrees_with(stored, &self.scope)
+        self.record == *stored || self.record.agrees_with(stored, &self.scope)
     }
 
     /// Whether a backend need look at no field but `_version`, which the expected record has.
     #[inline]
     pub fn is_of_version_alone(&self) -> bool {
-        self.scope.trusts_version() && self.expected.version().is_some()
+        self.scope.trusts_version() && self.record.version().is_some()
     }
 }
 

@@ -1,11 +1,11 @@
 //! What consumers need of a backend, beside commits.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::Delayed;
 use crate::model::{Entry, EntryId, Key, Result};
 
 /// Streams with consumer groups, as Redis has them.
@@ -22,7 +22,7 @@ pub trait Streams: Send + Sync {
     /// under way removes nothing. If the group `was_lost`, nor does any for [`Trim::PAUSE_AFTER_LOSS`].
     async fn create_group(&self, feed: &Feed, was_lost: bool) -> Result<()>;
 
-    /// Deletes the group, its dead letters and its replays.
+    /// Deletes the group and its own streams.
     async fn delete_group(&self, feed: &Feed) -> Result<()>;
 
     /// How things stand, with up to `sample` of the pending entries.
@@ -48,8 +48,8 @@ pub trait Streams: Send + Sync {
     /// no group, or must not be trimmed now.
     async fn trim(&self, trim: &Trim) -> Result<Option<Trimmed>>;
 
-    /// The first messages of `schedule` that were due at `clock`, up to `count`.
-    async fn due(&self, schedule: &Key, clock: u64, count: usize) -> Result<Vec<Delayed>>;
+    /// The first members of `schedule` that were due at `clock`, up to `count`.
+    async fn due(&self, schedule: &Key, clock: u64, count: usize) -> Result<Vec<Vec<u8>>>;
 
     /// The first entries after `mark`, up to `count`.
     async fn entries(&self, mark: &Mark, count: usize) -> Result<Vec<Entry>>;
@@ -65,7 +65,7 @@ pub trait Streams: Send + Sync {
     async fn wait(&self, marks: &[Mark]) -> Result<Option<usize>>;
 }
 
-/// About the most bytes of messages that one request reads.
+/// About the most bytes of entries that one request reads.
 pub const READ_BYTES: usize = 8 << 20;
 
 /// One stream as one group reads it. All the keys are in one slot.
@@ -75,14 +75,12 @@ pub struct Feed {
     pub stream: Key,
     /// The name of the group.
     pub group: Arc<str>,
-    /// The key of the messages that are not yet due.
+    /// A sorted set of what is to be appended later, whose scores are times.
     pub schedule: Key,
-    /// The stream that [wakes consumers](super::Delay::bell).
+    /// The stream that [wakes consumers](super::Score::After::bell).
     pub bell: Key,
-    /// The stream of the messages that the group has given up on.
-    pub dead_letters: Key,
-    /// The stream of the dead letters that the group is to be given again.
-    pub replays: Key,
+    /// Streams that belong to the group alone, and go when it does.
+    pub own_streams: [Key; 2],
     /// The key that notes when a group was last created, for [`Trim::joins`].
     pub joins: Key,
 }
@@ -105,16 +103,14 @@ pub struct Survey {
     pub clock: u64,
     /// The backend's clock as the ids of entries have it.
     pub millis: u64,
-    /// The time until the first message of the schedule is due.
+    /// The time until the first member of the schedule is due.
     pub next_due: Option<Duration>,
-    /// The number of messages in the schedule.
+    /// The number of members in the schedule.
     pub delayed: u64,
     /// The number of entries in the stream.
     pub length: u64,
-    /// The number of dead letters.
-    pub dead_letters: u64,
-    /// The number of entries in the stream of replays.
-    pub replays: u64,
+    /// The number of entries in each of the group's own streams.
+    pub own_lengths: [u64; 2],
     /// The number of groups that the stream has.
     pub groups: usize,
     /// The last entry that the group has been given, if the group exists.
@@ -126,7 +122,7 @@ pub struct Survey {
     /// The oldest of those.
     pub sample: Vec<Pending>,
     /// How long ago the oldest entry was appended that is pending or fresh, or if that is longer, how
-    /// long the first message of the schedule has been due.
+    /// long the first member of the schedule has been due.
     pub age: Duration,
 }
 
@@ -143,26 +139,36 @@ pub struct Pending {
     pub deliveries: u32,
 }
 
-/// The name under which an entry is pending. It tells the next member what became of the entry.
-///
-/// Members have no names of their own, so one that dies leaves nothing to clean up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Owner {
-    /// It has been read for the first time. A member picks one of a few numbers, by which it finds
-    /// the entries of a read whose reply was lost.
-    Reader(u16),
-    /// It was read ahead, and has been given back unused.
-    Returned,
-    /// A member could not decode it, and has left it for the others.
-    Unreadable,
-    /// Its job ended without an acknowledgement. Any name that is not ours also reads as this.
-    Failed,
-    /// It is being delivered again, together with others.
-    Retry,
-    /// A process died during its retry, so it is being delivered alone.
-    Suspect,
-    /// A process died while it ran alone, and it is being delivered alone once more.
-    Culprit,
+/// The name under which an entry is pending, which Redis calls a consumer.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Owner {
+    length: u8,
+    bytes: [u8; Self::LONGEST],
+}
+
+impl Owner {
+    const LONGEST: usize = 23;
+
+    /// A name that is too long to be one of this library's is read as the empty one.
+    pub const fn named(name: &str) -> Self {
+        let mut owner = Self { length: 0, bytes: [0; Self::LONGEST] };
+        if let Some((start, _)) = owner.bytes.split_at_mut_checked(name.len()) {
+            start.copy_from_slice(name.as_bytes());
+            owner.length = name.len() as u8;
+        }
+        owner
+    }
+
+    /// The bytes of its name.
+    pub fn name(&self) -> &[u8] {
+        &self.bytes[..self.length.into()]
+    }
+}
+
+impl fmt::Debug for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        String::from_utf8_lossy(self.name()).fmt(f)
+    }
 }
 
 /// Picks pending entries, in the order of their ids.

@@ -3,7 +3,7 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use super::Sending;
-use crate::model::Key;
+use crate::model::{Key, Record};
 
 /// Claims or releases the turn on distinct keys of one slot: on all of them, or on none.
 #[derive(Debug)]
@@ -22,28 +22,51 @@ pub struct TurnRequest {
 #[derive(Clone, Copy, Debug)]
 pub enum TurnAction {
     /// Take the turn, or extend it.
-    Claim {
-        /// How long the turn lasts.
-        length: Duration,
-        /// How long the caller has been asking. The longest wait is served first.
-        waited: Duration,
-    },
+    Claim(Claim),
     /// Give up the turn, or the wait for it.
     Release,
 }
 
+/// A request to take a turn.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Claim {
+    /// How long the turn lasts.
+    pub length: Duration,
+    /// How long the caller has been asking. The longest wait is served first.
+    pub waited: Duration,
+    /// The ticket that an earlier refusal gave the caller, or 0.
+    pub ticket: u64,
+    /// Whether the caller would like the records along with the turn.
+    pub wants_records: bool,
+}
+
 /// How a backend answered a [`TurnRequest`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TurnOutcome {
-    /// The turn was granted, or released.
-    Done,
-    /// Another caller holds the turn on one of the keys, or has waited longer for it.
-    Refused {
-        /// Whether this claim is now the next in line.
-        is_next: bool,
-        /// Who holds the turn on the first of the keys that are held.
-        holder: Option<TurnId>,
+    /// The turn is the caller's.
+    Granted {
+        /// About how many callers wait for it.
+        behind: u64,
+        /// The record under each key since the grant. A backend may leave them all out.
+        records: Vec<Record>,
     },
+    /// Another caller holds the turn on one of the keys, or has waited longer for it.
+    Refused(Refusal),
+    /// The caller no longer has the turn, or waits for it.
+    Released,
+}
+
+/// Where a claim stands that was refused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Refusal {
+    /// Whether it is the next to be served.
+    pub is_next: bool,
+    /// Who holds the turn on the first of the keys that are held.
+    pub holder: Option<TurnId>,
+    /// Its ticket in the [`Line`] of its first key.
+    pub ticket: u64,
+    /// About how many callers are before it.
+    pub ahead: u64,
 }
 
 /// Names one claim to a turn.
@@ -78,6 +101,39 @@ pub struct Turn {
     pub(super) next_until: u64,
     /// When the next in line began to wait.
     pub(super) next_since: u64,
+}
+
+/// Counts the callers that wait for one key, so that each knows how long it can sleep.
+///
+/// A caller takes a ticket when it is first refused. Tickets decide nothing, so a caller that dies or
+/// oversleeps holds up nobody: the turn goes to the longest wait among those that ask.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Line {
+    /// The latest ticket that was given out.
+    pub(super) issued: u64,
+    /// About how many tickets have had the turn, or have left.
+    pub(super) served: u64,
+    pub(super) kept_until: u64,
+}
+
+impl Line {
+    /// The name under which the line of `key` is stored among the turns.
+    pub fn name(key: &Key) -> Key {
+        Key::from(&*format!("_cas:line:{key}"))
+    }
+}
+
+/// A line is stored in the form of a turn, so that whoever clears away old turns clears it away too.
+impl From<Line> for Turn {
+    fn from(Line { issued, served, kept_until }: Line) -> Self {
+        Self { holder: served, held_until: kept_until, next: issued, ..Self::default() }
+    }
+}
+
+impl From<Turn> for Line {
+    fn from(turn: Turn) -> Self {
+        Self { issued: turn.next, served: turn.holder, kept_until: turn.held_until }
+    }
 }
 
 impl Turn {

@@ -1,97 +1,23 @@
 //! What makes a struct an entity: the trait that the derive implements, and what it describes.
 
-mod change;
 pub(crate) mod codec;
 mod expiry;
+mod family;
 mod field;
 mod increment;
-pub(crate) mod index;
-mod outbox;
+mod index_spec;
+mod layout;
 mod schema;
-
-use std::borrow::Borrow;
-use std::fmt::Debug;
+mod versioned;
 
 pub use cas_derive::Versioned;
-pub use change::Change;
-pub(crate) use change::{Condition, Intent, Rewrite};
+pub(crate) use codec::Rewrite;
 pub use codec::Upgrade;
 pub use expiry::Expiry;
+pub(crate) use family::{AnyEntity, Family, KeyParts};
 pub use field::Field;
 pub use increment::{Increment, Integer};
-pub use index::{Index, Indexable, Operand, OperandRange, Selection};
-pub use outbox::Outbox;
-pub(crate) use outbox::Outgoing;
-pub use schema::{FieldSpec, IdPart, Layout, Schema};
-
-use crate::entity::codec::{FieldVisitor, KeyWriter, Reader};
-use crate::model::Result;
-
-/// A struct that a repository can store. Implement it with `#[derive(Versioned)]`.
-///
-/// ```
-/// use std::borrow::Borrow;
-/// use cas_core::Versioned;
-///
-/// #[derive(Versioned, Clone)]
-/// struct Cart {
-///     #[versioned(id, hash_tag)]
-///     shop: String,
-///     #[versioned(id)]
-///     customer: u64,
-///     items: Vec<String>,
-/// }
-///
-/// let cart = Cart { shop: "acme".into(), customer: 7, items: vec![] };
-/// assert_eq!(cart.id().borrow(), &("acme", 7));
-/// ```
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not an entity",
-    note = "add `#[derive(Versioned, Clone)]` to the struct"
-)]
-pub trait Versioned: Clone + Send + Sync + 'static {
-    /// The id as calls borrow it: `u64` for a `u64` field, `str` for a `String`, and for several
-    /// id fields a tuple such as `(&str, u64)`.
-    type Id<'a>: ?Sized + Debug + Sync;
-
-    /// The type of [`FIELDS`](Self::FIELDS).
-    type Fields;
-
-    /// A [`Field`] for each stored field but the id, as in `Account::FIELDS.balance`.
-    const FIELDS: Self::Fields;
-
-    /// The type of [`INDEXES`](Self::INDEXES).
-    type Indexes;
-
-    /// An [`Index`] for each `index` and `unique`, as in `Order::INDEXES.by_customer`.
-    const INDEXES: Self::Indexes;
-
-    /// The id of this entity.
-    fn id(&self) -> impl Borrow<Self::Id<'_>> + Send + Sync;
-
-    #[doc(hidden)]
-    const SCHEMA: Schema;
-
-    /// An id that borrows nothing.
-    #[doc(hidden)]
-    type __KeptId: Send + Sync + 'static;
-
-    #[doc(hidden)]
-    fn __keep_id(id: &Self::Id<'_>) -> Self::__KeptId;
-
-    #[doc(hidden)]
-    fn __lend_id(id: &Self::__KeptId) -> impl Borrow<Self::Id<'_>> + Send + Sync;
-
-    #[doc(hidden)]
-    fn __write_id(id: &Self::Id<'_>, key: &mut KeyWriter<'_>) -> Result<()>;
-
-    #[doc(hidden)]
-    fn __read(reader: &mut Reader<'_>) -> Result<Self>;
-
-    #[doc(hidden)]
-    fn __visit(&self, visitor: &mut impl FieldVisitor) -> Result<()>;
-
-    /// Writes the values for the index at that place in the schema.
-    #[doc(hidden)]
-    fn __index(&self, _index: usize, _values: &mut index::Values) {}
-}
+pub use index_spec::{IndexId, IndexSpec, Values, encoding_of};
+pub use layout::{FieldSpec, Layout};
+pub use schema::{IdPart, Schema};
+pub use versioned::Versioned;

@@ -15,9 +15,9 @@ use super::slot::{self, SLOTS, hash_tag};
 ///
 /// A *name* is a key without what the namespace puts before it.
 #[derive(Clone)]
-pub struct Namespace(Arc<Parts>);
+pub struct Namespace(Arc<NamespaceParts>);
 
-struct Parts {
+struct NamespaceParts {
     /// The root and then the scope. Each is empty or ends with a colon.
     text: String,
     root_len: usize,
@@ -40,20 +40,24 @@ impl Namespace {
         let count = partitions as usize;
         let middle = |index| ((2 * index + 1) * SLOTS / (2 * count)) as u16;
         let tags = (0..count).map(|index| format!("{{{}}}:", slot::tag_for(middle(index))).into());
-        Self(Arc::new(Parts { text: root.into(), root_len: root.len(), tags: tags.collect() }))
+        Self(Arc::new(NamespaceParts {
+            text: root.into(),
+            root_len: root.len(),
+            tags: tags.collect(),
+        }))
     }
 
     /// The namespace whose keys have `segments`, which end with a colon, before their names.
     pub(crate) fn within(&self, segments: &str) -> Self {
-        let Parts { text, root_len, tags } = &*self.0;
+        let NamespaceParts { text, root_len, tags } = &*self.0;
         let text = format!("{text}{segments}");
-        Self(Arc::new(Parts { text, root_len: *root_len, tags: Arc::clone(tags) }))
+        Self(Arc::new(NamespaceParts { text, root_len: *root_len, tags: Arc::clone(tags) }))
     }
 
     /// The namespace of the store, outside any scope.
     pub(crate) fn outermost(&self) -> Self {
         let (root_len, tags) = (self.0.root_len, Arc::clone(&self.0.tags));
-        Self(Arc::new(Parts { text: self.root().into(), root_len, tags }))
+        Self(Arc::new(NamespaceParts { text: self.root().into(), root_len, tags }))
     }
 
     /// The number of partitions, if there are any.

@@ -7,7 +7,8 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 ///
 /// The default gives up after 10 seconds and has no attempt limit, so a key that is merely busy
 /// fails no call. It retries twice at once, then backs off from 8 ms to 32 ms, and tries sooner if its
-/// store wins the key meanwhile.
+/// store wins the key meanwhile. Where a round trip takes a quarter of a millisecond or more, it does not
+/// back off, but waits in line with the other stores after its second loss.
 ///
 /// ```
 /// use std::time::Duration;
@@ -23,7 +24,7 @@ pub struct RetryPolicy {
     pub(crate) deadline: Duration,
     pub(crate) max_attempts: u32,
     pub(crate) lease: Duration,
-    prompt_retries: u32,
+    pub(crate) prompt_retries: u32,
     first_delay: Duration,
     max_delay: Duration,
 }

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::fields::{Fields, Pair, order, same};
-use super::{Patch, Scope, Version};
+use super::{Patch, Scope, Version, version};
 
 /// The fields of an ordinary record, while it is being built.
 type Pairs<'a> = SmallVec<[Pair<'a>; 16]>;
@@ -24,7 +24,7 @@ pub struct Record {
 
 impl Record {
     /// The name of the field that holds the version.
-    pub const VERSION_FIELD: &str = "_version";
+    pub const VERSION_FIELD: &str = version::VERSION_FIELD;
 
     const OTHER_TYPE: &str = "WRONGTYPE";
 

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::Record;
+use super::version::VERSION_FIELD;
 
 /// The fields of a record on which an attempt depends, whether they are present or not.
 ///
@@ -18,7 +18,7 @@ impl Scope {
 
     /// The version, and the fields called `names`.
     pub fn of<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut names: Vec<&str> = names.into_iter().chain([Record::VERSION_FIELD]).collect();
+        let mut names: Vec<&str> = names.into_iter().chain([VERSION_FIELD]).collect();
         names.sort_unstable();
         names.dedup();
         Self { names: Some(names.into_iter().map(Box::from).collect()), trusts_version: false }

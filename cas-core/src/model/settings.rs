@@ -1,12 +1,6 @@
 use std::time::Duration;
 
-use crate::model::{Error, ErrorKind, Namespace, Result, RetryPolicy, Ttl};
-
-/// The key prefix of receipts and other helper keys, which no entity may use.
-pub(crate) const HELPER_PREFIX: &str = "_cas";
-
-/// The first segment, after the namespace, of every key in a scope.
-pub(crate) const SCOPE_PREFIX: &str = "_scope";
+use crate::model::{Error, ErrorKind, HELPER_PREFIX, Namespace, Result, RetryPolicy, Ttl};
 
 /// The most entities and messages in one commit.
 pub(crate) const MAX_COMMIT_ITEMS: usize = 4096;

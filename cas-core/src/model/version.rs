@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Error, ErrorKind, serde_as_text};
 
+/// The hash field in which a record stores its version.
+pub(super) const VERSION_FIELD: &str = "_version";
+
 /// A value together with the version at which it was read or written.
 ///
 /// With serde it is `{"value": .., "version": "42-9f3a6c01d27be845"}`.

@@ -5,11 +5,10 @@ use quote::{quote, quote_spanned};
 use syn::Generics;
 use syn::spanned::Spanned;
 
-use super::optional;
-use crate::attr::{Fallback, value};
-use crate::entity::{Entity, Field};
+use crate::attr::{DefaultSource, value};
+use crate::entity::{Entity, StructField};
 
-pub fn spec(entity: &Entity, index: usize, field: &Field) -> TokenStream {
+pub fn spec(entity: &Entity, index: usize, field: &StructField) -> TokenStream {
     let (name, aliases) = (entity.name_of(field), entity.aliases_of(field));
     let (bincode, flatten) = (field.attrs.bincode.is_some(), entity.flattens(field));
     let custom = field.is_adapted() || field.attrs.omit_if.is_some();
@@ -35,7 +34,7 @@ pub fn by_name(entity: &Entity) -> Vec<Literal> {
 }
 
 pub fn read(entity: &Entity) -> TokenStream {
-    let stored = entity.stored().map(|(index, field @ Field { ident, ty, .. })| {
+    let stored = entity.stored().map(|(index, field @ StructField { ident, ty, .. })| {
         let (format, adapter) = (format(entity, field), adapter(index, field));
         let (default, reader, this) = (fallback(field), quote!(__reader), quote!(Self));
         // The span makes a type without serde an error at its field.
@@ -58,7 +57,7 @@ pub fn read(entity: &Entity) -> TokenStream {
 }
 
 pub fn visit(entity: &Entity) -> TokenStream {
-    let calls = entity.stored().map(|(index, field @ Field { ident, ty, .. })| {
+    let calls = entity.stored().map(|(index, field @ StructField { ident, ty, .. })| {
         let (format, adapter) = (format(entity, field), adapter(index, field));
         let (rules, visitor, value) = (rules(field), quote!(__visitor), quote!(&self.#ident));
         match entity.flattens(field) {
@@ -79,7 +78,7 @@ pub fn visit(entity: &Entity) -> TokenStream {
 }
 
 /// The type through which the field at `index` meets serde.
-pub fn adapter(index: usize, field @ Field { ty, .. }: &Field) -> TokenStream {
+pub fn adapter(index: usize, field @ StructField { ty, .. }: &StructField) -> TokenStream {
     if field.is_adapted() {
         quote!(__cas::With<Self, #ty, #index>)
     } else {
@@ -118,7 +117,7 @@ pub fn adapters(entity: &Entity, generics: &Generics) -> TokenStream {
     impls.collect()
 }
 
-fn rules(field @ Field { ty, .. }: &Field) -> TokenStream {
+fn rules(field @ StructField { ty, .. }: &StructField) -> TokenStream {
     let default = fallback(field);
     let omit = optional(value(&field.attrs.omit_if).map(|test| quote!(|__it: &#ty| #test(__it))));
     let len = match field.is_adapted() {
@@ -129,7 +128,7 @@ fn rules(field @ Field { ty, .. }: &Field) -> TokenStream {
     quote!(__cas::Rules { default: #default, omit: #omit, equal: #equal, len: #len })
 }
 
-fn format(entity: &Entity, field: &Field) -> TokenStream {
+fn format(entity: &Entity, field: &StructField) -> TokenStream {
     if entity.attrs.bincode.is_some() && field.attrs.flatten.is_some() {
         quote!(__cas::JsonInBincode)
     } else if entity.attrs.bincode.is_some() || field.attrs.bincode.is_some() {
@@ -141,18 +140,22 @@ fn format(entity: &Entity, field: &Field) -> TokenStream {
     }
 }
 
-fn fallback(field: &Field) -> TokenStream {
+fn fallback(field: &StructField) -> TokenStream {
     let default = default_value(field);
     optional(field.attrs.default.as_ref().map(|_| quote!(|| #default)))
 }
 
-fn default_value(Field { ident, ty, attrs, .. }: &Field) -> TokenStream {
+fn default_value(StructField { ident, ty, attrs, .. }: &StructField) -> TokenStream {
     match value(&attrs.default) {
-        Some(Fallback::OfField(Some(path))) => quote_spanned!(path.span()=> #path()),
-        Some(Fallback::OfStruct(Some(path))) => quote!(#path().#ident),
-        Some(Fallback::OfStruct(None)) => {
+        Some(DefaultSource::OfField(Some(path))) => quote_spanned!(path.span()=> #path()),
+        Some(DefaultSource::OfStruct(Some(path))) => quote!(#path().#ident),
+        Some(DefaultSource::OfStruct(None)) => {
             quote!(<Self as ::core::default::Default>::default().#ident)
         }
         _ => quote_spanned!(ty.span()=> <#ty as ::core::default::Default>::default()),
     }
+}
+
+pub fn optional(value: Option<impl quote::ToTokens>) -> TokenStream {
+    value.map_or_else(|| quote!(__cas::None), |value| quote!(__cas::Some(#value)))
 }

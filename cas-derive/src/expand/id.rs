@@ -5,10 +5,10 @@ use quote::quote;
 use syn::Index;
 
 use super::fields::adapter;
-use crate::entity::{Entity, Field};
+use crate::entity::{Entity, StructField};
 
 pub fn id_type(entity: &Entity) -> TokenStream {
-    let part = |field: &Field, text: TokenStream| {
+    let part = |field: &StructField, text: TokenStream| {
         let ty = field.ty;
         if field.is_string() { text } else { quote!(#ty) }
     };
@@ -66,7 +66,7 @@ fn kept(entity: &Entity) -> TokenStream {
 
 pub fn methods(entity: &Entity) -> TokenStream {
     let composite = entity.ids().count() > 1;
-    let id = lend(entity, entity.ids().map(|Field { ident, .. }| quote!(self.#ident)));
+    let id = lend(entity, entity.ids().map(|StructField { ident, .. }| quote!(self.#ident)));
     let segments = in_key_order(entity).enumerate().map(|(position, (member, index, field))| {
         let (member, adapter) = (Index::from(member), adapter(index, field));
         let mut part = if composite { quote!(&__id.#member) } else { quote!(__id) };
@@ -104,17 +104,19 @@ pub fn parts(entity: &Entity) -> Vec<TokenStream> {
 }
 
 /// The id fields that stand within the braces of a key.
-pub fn hash_tag_fields<'e>(entity: &'e Entity) -> Vec<&'e Field<'e>> {
+pub fn hash_tag_fields<'e>(entity: &'e Entity) -> Vec<&'e StructField<'e>> {
     let fields = in_key_order(entity).map(|(_, _, field)| field).enumerate();
     fields.filter(|(at, field)| is_in_hash_tag(entity, *at, field)).map(|(_, it)| it).collect()
 }
 
-fn is_in_hash_tag(entity: &Entity, position: usize, field: &Field) -> bool {
+fn is_in_hash_tag(entity: &Entity, position: usize, field: &StructField) -> bool {
     entity.pattern().map_or(field.attrs.hash_tag.is_some(), |it| it.is_in_hash_tag(position))
 }
 
 /// Each id field, after its position in the id that calls give and its index in the schema.
-fn in_key_order<'e>(entity: &'e Entity) -> impl Iterator<Item = (usize, usize, &'e Field<'e>)> {
+fn in_key_order<'e>(
+    entity: &'e Entity,
+) -> impl Iterator<Item = (usize, usize, &'e StructField<'e>)> {
     let ids: Vec<_> = entity.stored().filter(|(_, field)| field.is_id).collect();
     let order: Vec<_> = match entity.pattern() {
         Some(pattern) => pattern.placeholders.iter().flat_map(|it| entity.id_called(it)).collect(),

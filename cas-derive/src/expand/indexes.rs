@@ -7,8 +7,7 @@ use syn::spanned::Spanned;
 
 use super::id::hash_tag_fields;
 use crate::attr::value;
-use crate::entity::{Entity, Field};
-use crate::index::Index;
+use crate::entity::{DeclaredIndex, Entity, StructField};
 
 /// The struct behind `INDEXES`, and the items of the impl that name it.
 pub fn index_handles(entity: &Entity) -> (TokenStream, TokenStream) {
@@ -17,7 +16,7 @@ pub fn index_handles(entity: &Entity) -> (TokenStream, TokenStream) {
         return (quote!(), quote! { type Indexes = (); const INDEXES: () = (); });
     }
     let (impl_generics, ty_generics, where_clause) = entity.input.generics.split_for_impl();
-    let members = entity.indexes.iter().map(|index @ Index { name, .. }| {
+    let members = entity.indexes.iter().map(|index @ DeclaredIndex { name, .. }| {
         let types = index.fields_in(entity).rev().fold(quote!(()), |rest, field| {
             let ty = entity.outside_impl(field.ty);
             quote!((#ty, #rest))
@@ -28,7 +27,7 @@ pub fn index_handles(entity: &Entity) -> (TokenStream, TokenStream) {
         .indexes
         .iter()
         .enumerate()
-        .map(|(place, Index { name, .. })| quote!(#name: #core::Index::__new(#place)));
+        .map(|(place, DeclaredIndex { name, .. })| quote!(#name: #core::Index::__new(#place)));
     let definition = quote! {
         #[doc(hidden)]
         #[allow(dead_code, non_snake_case, private_interfaces, clippy::type_complexity)]
@@ -44,13 +43,13 @@ pub fn index_handles(entity: &Entity) -> (TokenStream, TokenStream) {
 pub fn specs(entity: &Entity) -> Vec<TokenStream> {
     let (core, schema) = (entity.attrs.core(), value(&entity.attrs.schema).copied().unwrap_or(1));
     let tag = hash_tag_fields(entity);
-    let specs = entity.indexes.iter().map(|index @ Index { is_unique, .. }| {
+    let specs = entity.indexes.iter().map(|index @ DeclaredIndex { is_unique, .. }| {
         let name = index.name.unraw().to_string();
         let stored_names: Vec<_> = index.fields_in(entity).map(|it| entity.name_of(it)).collect();
         let encodings = index.fields_in(entity).map(
-            |Field { ty, .. }| quote_spanned!(ty.span()=> <#ty as #core::Indexable>::ENCODING),
+            |StructField { ty, .. }| quote_spanned!(ty.span()=> <#ty as #core::Indexable>::ENCODING),
         );
-        let has = |tagged: &&Field| index.fields_in(entity).any(|it| it.ident == tagged.ident);
+        let has = |tagged: &&StructField| index.fields_in(entity).any(|it| it.ident == tagged.ident);
         let is_within_tag = entity.prefix().contains('{') || !tag.is_empty();
         let is_within_tag = is_within_tag && tag.iter().all(has);
         quote! {
@@ -74,7 +73,7 @@ pub fn write_values(entity: &Entity) -> Option<TokenStream> {
     let core = entity.attrs.core();
     let arms = entity.indexes.iter().enumerate().map(|(place, index)| {
         let values = quote!(__values);
-        let fields = index.fields_in(entity).map(|Field { ident, ty, .. }| {
+        let fields = index.fields_in(entity).map(|StructField { ident, ty, .. }| {
             let value = quote!(&self.#ident);
             quote_spanned!(ty.span()=> <#ty as #core::Indexable>::__encode(#value, #values);)
         });

@@ -11,9 +11,10 @@ use syn::{Generics, parse_quote};
 pub use id::{id_type, lent_id};
 pub use indexes::index_handles;
 
-use crate::attr::{Fallback, value};
-use crate::entity::{Entity, Field};
+use crate::attr::{DefaultSource, value};
+use crate::entity::{Entity, StructField};
 use crate::fingerprint;
+use fields::optional;
 
 pub fn versioned(entity: &Entity) -> TokenStream {
     let (core, ident) = (entity.attrs.core(), &entity.input.ident);
@@ -69,7 +70,7 @@ fn bounded_generics(entity: &Entity) -> Generics {
             bounds.push(parse_quote!(#ty: #shared + ::core::fmt::Debug));
         }
         if value(&attrs.default)
-            .map_or(attrs.skip.is_some(), |it| matches!(it, Fallback::OfField(None)))
+            .map_or(attrs.skip.is_some(), |it| matches!(it, DefaultSource::OfField(None)))
         {
             bounds.push(parse_quote!(#ty: ::core::default::Default));
         }
@@ -80,7 +81,7 @@ fn bounded_generics(entity: &Entity) -> Generics {
         bounds.push(parse_quote!(#ty: #core::Indexable));
     }
     let mut defaults = entity.fields.iter().filter_map(|field| value(&field.attrs.default));
-    if defaults.any(|default| matches!(default, Fallback::OfStruct(None))) {
+    if defaults.any(|default| matches!(default, DefaultSource::OfStruct(None))) {
         bounds.push(parse_quote!(Self: ::core::default::Default));
     }
     generics
@@ -95,11 +96,11 @@ pub fn field_handles(entity: &Entity) -> (TokenStream, TokenStream) {
     let (core, vis, ident) = (entity.attrs.core(), &entity.input.vis, &entity.input.ident);
     let (impl_generics, ty_generics, where_clause) = entity.input.generics.split_for_impl();
     let fields = || entity.stored().filter(|(_, field)| !field.is_id);
-    let members = fields().map(|(_, Field { ident: name, vis, ty, .. })| {
+    let members = fields().map(|(_, StructField { ident: name, vis, ty, .. })| {
         let ty = entity.outside_impl(ty);
         quote!(#vis #name: #core::Field<#ident #ty_generics, #ty>)
     });
-    let values = fields().map(|(index, Field { ident: name, .. })| {
+    let values = fields().map(|(index, StructField { ident: name, .. })| {
         quote!(#name: #core::Field::<Self, _>::__new(#index, |__entity| &mut __entity.#name))
     });
     let definition = quote! {
@@ -160,8 +161,4 @@ fn schema(entity: &Entity) -> TokenStream {
             indexes: &[#(#indexes),*],
         };
     }
-}
-
-fn optional(value: Option<impl quote::ToTokens>) -> TokenStream {
-    value.map_or_else(|| quote!(__cas::None), |value| quote!(__cas::Some(#value)))
 }

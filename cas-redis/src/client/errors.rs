@@ -4,7 +4,6 @@ use std::error::Error as _;
 use std::io;
 use std::iter::successors;
 
-use cas_core::backend::Take;
 use cas_core::{Error, ErrorKind, Key};
 
 use crate::client::resp::Reply;
@@ -31,8 +30,6 @@ pub(crate) enum Reason {
     NoScript,
     WrongType,
     NoGroup,
-    /// What a commit takes is gone.
-    Taken,
     Credentials,
     ScriptingDenied,
     KeyDenied,
@@ -49,7 +46,6 @@ pub(crate) enum Reason {
 /// among the words, and what has no code of its own in any version is known by its wording.
 const SIGNS: &[(&str, Reason)] = &[
     ("NOGROUP", Reason::NoGroup),
-    ("TAKEN", Reason::Taken),
     ("MOVED", Reason::Moved),
     ("READONLY", Reason::Moved),
     ("CLUSTERDOWN", Reason::Moved),
@@ -172,7 +168,6 @@ impl Rejection {
             Reason::NoGroup => {
                 (ErrorKind::AlreadyAcknowledged, "the consumer group is gone".to_owned())
             }
-            Reason::Taken => (ErrorKind::AlreadyAcknowledged, Take::GONE.to_owned()),
             Reason::Credentials => {
                 (ErrorKind::Configuration, format!("the user name or password is wrong: {text}"))
             }

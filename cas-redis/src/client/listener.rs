@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use cas_core::backend::{Delay, EntryId, Mark, slot};
+use cas_core::backend::{BELL_LIFETIME, EntryId, Mark, slot};
 use cas_core::{Error, ErrorKind, Key, Result};
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
@@ -40,19 +40,19 @@ struct Listener {
     topology: Arc<Topology>,
     slot: u16,
     own_stream: Key,
-    state: Mutex<State>,
+    state: Mutex<ListenerState>,
     is_outdated: Notify,
 }
 
 #[derive(Default)]
-struct State {
-    waits: Vec<Wait>,
+struct ListenerState {
+    waits: Vec<StreamWait>,
     /// What the read that is under way waits for.
     reading: HashMap<Key, EntryId>,
     has_ended: bool,
 }
 
-struct Wait {
+struct StreamWait {
     marks: Vec<Mark>,
     passed: oneshot::Sender<Result<usize>>,
 }
@@ -61,7 +61,7 @@ impl Listeners {
     /// The place of a mark that has an entry after it. There is none if the listener had to stop.
     pub async fn wait(&self, topology: &Arc<Topology>, marks: &[Mark]) -> Result<Option<usize>> {
         let (passed, answer) = oneshot::channel();
-        self.add(topology, Wait { marks: marks.to_vec(), passed });
+        self.add(topology, StreamWait { marks: marks.to_vec(), passed });
         answer.await.ok().transpose()
     }
 
@@ -69,7 +69,7 @@ impl Listeners {
         let _ = self.closed.set(());
     }
 
-    fn add(&self, topology: &Arc<Topology>, mut wait: Wait) {
+    fn add(&self, topology: &Arc<Topology>, mut wait: StreamWait) {
         let (runtime, slot) = (Handle::current().id(), topology.slot_of(&wait.marks[0].stream));
         let mut all = self.all.lock();
         let ours = all.iter().filter(|it| (it.0, it.1) == (runtime, slot));
@@ -85,7 +85,7 @@ impl Listeners {
             topology: Arc::clone(topology),
             slot,
             own_stream: own_stream.as_str().into(),
-            state: Mutex::new(State { waits: vec![wait], ..State::default() }),
+            state: Mutex::new(ListenerState { waits: vec![wait], ..ListenerState::default() }),
             is_outdated: Notify::new(),
         });
         all.retain(|it| it.2.strong_count() > 0);
@@ -98,7 +98,7 @@ impl Listeners {
 }
 
 impl Listener {
-    fn try_add(&self, wait: Wait) -> Result<(), Wait> {
+    fn try_add(&self, wait: StreamWait) -> Result<(), StreamWait> {
         let mut state = self.state.lock();
         state.waits.retain(|wait| !wait.passed.is_closed());
         if state.has_ended || state.waits.len() >= MOST_WAITS {
@@ -149,7 +149,7 @@ impl Listener {
     }
 
     fn next_read(&self, own_mark: EntryId) -> Option<Commands> {
-        let State { waits, reading, has_ended } = &mut *self.state.lock();
+        let ListenerState { waits, reading, has_ended } = &mut *self.state.lock();
         waits.retain(|wait| !wait.passed.is_closed());
         *has_ended = waits.is_empty();
         self.is_outdated.notified().now_or_never();
@@ -174,7 +174,7 @@ impl Listener {
         self.is_outdated.notified().await;
         let (mut ring, stream) = (redis::pipe(), self.own_stream.as_str());
         ring.cmd("XADD").arg((stream, "MAXLEN", 1, "*", "ring", ""));
-        ring.cmd("PEXPIRE").arg((stream, Delay::BELL_LIFETIME.as_millis() as u64));
+        ring.cmd("PEXPIRE").arg((stream, BELL_LIFETIME.as_millis() as u64));
         let replies = self.topology.send(node, Commands::from(&ring)).await;
         replies.is_ok_and(|replies| !replies.first_is_error())
     }

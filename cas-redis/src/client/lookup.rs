@@ -1,42 +1,66 @@
-//! Reading indexes, with plain commands in one pipeline for each server.
+//! Lookups, as plain commands in one pipeline for each server.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use cas_core::backend::index::{Found, IndexEntry, IndexKeys, Lookup, Sought, Span, Status};
+use cas_core::backend::{Found, Lookup, Sought, Span};
 use cas_core::{ErrorKind, Record, Result};
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 
 use crate::client::clock::{millis_in, time_by_expiry};
 use crate::client::errors::{Rejection, garbled};
-use crate::client::resp::{Commands, List, Reply};
-use crate::client::topology::{Node, Topology};
+use crate::client::resp::{Commands, Reply};
+use crate::client::topology::Topology;
 
 pub(crate) async fn look_up(
     topology: &Arc<Topology>,
     lookups: &[Lookup<'_>],
-) -> Result<Vec<Found>> {
-    let slot_of = |&place: &usize| topology.slot_of(&lookups[place].keys.status);
-    let mut places: Vec<_> =
-        (0..lookups.len()).map(|it| (topology.shard_of(slot_of(&it)), it)).collect();
+) -> Vec<Result<Found>> {
+    let shards = lookups.iter().map(|lookup| topology.shard_of(topology.slot_of(lookup.key)));
+    let mut places: Vec<(u16, usize)> = shards.zip(0..).collect();
     places.sort_unstable();
     let ask = async |places: &[(u16, usize)]| {
-        let node = topology.node(slot_of(&places[0].1));
-        let mut commands = Commands::with_capacity(384 * places.len());
-        places.iter().for_each(|&(_, place)| ask(&mut commands, &lookups[place]));
-        let replies = topology.send(&node, commands).await.map_err(|lost| lost.error)?;
-        let (mut replies, mut found) = (replies.iter(), Vec::with_capacity(places.len()));
-        for &(_, place) in places {
-            let answer =
-                Answer { topology, node: &node, keys: lookups[place].keys, replies: &mut replies };
-            found.push((place, answer.read(lookups[place].sought).await?));
-        }
-        Result::Ok(found)
+        let own: Vec<&Lookup<'_>> = places.iter().map(|&(_, place)| &lookups[place]).collect();
+        on_one_shard(topology, &own)
+            .await
+            .unwrap_or_else(|error| own.iter().map(|_| Err(error.clone())).collect())
     };
     let shards: Vec<_> = places.chunk_by(|left, right| left.0 == right.0).map(ask).collect();
-    let mut found: Vec<_> = try_join_all(shards).await?.into_iter().flatten().collect();
+    let found = join_all(shards).await.into_iter().flatten();
+    let mut found: Vec<_> = places.iter().map(|&(_, place)| place).zip(found).collect();
     found.sort_unstable_by_key(|(place, _)| *place);
-    Ok(found.into_iter().map(|(_, found)| found).collect())
+    found.into_iter().map(|(_, found)| found).collect()
+}
+
+async fn on_one_shard(
+    topology: &Arc<Topology>,
+    lookups: &[&Lookup<'_>],
+) -> Result<Vec<Result<Found>>> {
+    let node = topology.node(topology.slot_of(lookups[0].key));
+    let is_timed = |lookup: &Lookup<'_>| matches!(lookup.sought, Sought::Due(_));
+    let asks_time = lookups.iter().any(|lookup| is_timed(lookup));
+    let mut commands = Commands::with_capacity(128 * lookups.len());
+    if asks_time {
+        commands.begin("TIME", 0);
+    }
+    lookups.iter().for_each(|lookup| ask(&mut commands, lookup));
+    let replies = topology.send(&node, commands).await.map_err(|lost| lost.error)?;
+    let mut now = millis_in(replies.first()).filter(|_| asks_time);
+    let mut found = Vec::with_capacity(lookups.len());
+    for (lookup, reply) in lookups.iter().zip(replies.iter().skip(asks_time.into())) {
+        let key = lookup.key;
+        if let Some(rejection) = Rejection::of(reply) {
+            topology.heed(&node, &rejection);
+            found.push(Err(rejection.at(key)));
+            continue;
+        }
+        if now.is_none() && is_timed(lookup) && reply.list().is_some_and(|it| it.len() > 0) {
+            now = Some(Box::pin(time_by_expiry(topology, &node, key.as_str(), key)).await?);
+        }
+        let answer = read(&lookup.sought, reply, now.unwrap_or_default());
+        found.push(answer.ok_or_else(|| garbled(key, ErrorKind::Rejected)));
+    }
+    Ok(found)
 }
 
 /// The ends of `span`, as `ZRANGE BYLEX` takes them.
@@ -44,89 +68,58 @@ pub(crate) fn bounds(span: &Span) -> [Vec<u8>; 2] {
     [[b"[", &span.from[..]].concat(), [b"(", &span.to[..]].concat()]
 }
 
-/// Asks for the sentinels of the entries and of the owners. Each reply is nil if its key was lost.
-pub(crate) fn ask_sentinels(commands: &mut Commands, keys: &IndexKeys) {
-    commands.begin("ZSCORE", 2).text(keys.entries.as_str()).text(IndexEntry::SENTINEL.0);
-    commands.begin("HGET", 2).text(keys.owners.as_str()).text(keys.sentinel_owner());
+/// The number in a reply that is a score.
+pub(crate) fn score_in(text: &[u8]) -> Option<f64> {
+    str::from_utf8(text).ok()?.parse().ok()
 }
 
-fn ask(commands: &mut Commands, Lookup { keys, span, sought }: &Lookup<'_>) {
-    let ([from, to], entries) = (bounds(span), keys.entries.as_str());
-    commands.begin("HGETALL", 1).text(keys.status.as_str());
+/// Adds the one command that answers a lookup.
+pub(crate) fn ask(commands: &mut Commands, Lookup { key, sought }: &Lookup<'_>) {
+    let key = key.as_str();
     match *sought {
-        Sought::Entries { limit, descending } => {
+        Sought::Record => _ = commands.begin("HGETALL", 1).text(key),
+        Sought::Field(field) => _ = commands.begin("HGET", 2).text(key).text(field),
+        Sought::Member(member) => _ = commands.begin("ZSCORE", 2).text(key).text(member),
+        Sought::Members { span, limit, descending } => {
+            let [from, to] = bounds(span);
             let (start, end) = if descending { (to, from) } else { (from, to) };
-            commands
-                .begin("ZRANGE", 7 + usize::from(descending))
-                .text(entries)
-                .text(start)
-                .text(end);
+            commands.begin("ZRANGE", 7 + usize::from(descending)).text(key).text(start).text(end);
             commands.text("BYLEX").text("LIMIT").text("0").number(limit);
-            descending.then(|| commands.text("REV"));
+            if descending {
+                commands.text("REV");
+            }
         }
-        Sought::Count { most_expired } => {
-            commands.begin("TIME", 0).begin("ZRANGE", 4).text(keys.expiries.as_str());
-            commands.text("0").number(most_expired.saturating_sub(1)).text("WITHSCORES");
-            commands.begin("ZLEXCOUNT", 3).text(entries).text(from).text(to);
+        Sought::Count(span) => {
+            let [from, to] = bounds(span);
+            commands.begin("ZLEXCOUNT", 3).text(key).text(from).text(to);
+        }
+        Sought::Due(ref places) => {
+            // Both ends are included, so only a range that runs backwards is empty.
+            let (first, last) =
+                if places.is_empty() { (1, 0) } else { (places.start, places.end - 1) };
+            commands.begin("ZRANGE", 4).text(key).number(first).number(last).text("WITHSCORES");
         }
     }
-    ask_sentinels(commands, keys);
 }
 
-/// The replies to one lookup, which are the next in a pipeline.
-struct Answer<'a, 'r> {
-    topology: &'a Arc<Topology>,
-    node: &'a Node,
-    keys: &'a IndexKeys,
-    replies: &'a mut List<'r>,
-}
-
-impl<'r> Answer<'_, 'r> {
-    async fn read(mut self, sought: Sought) -> Result<Found> {
-        let record = self.next(|reply| reply.pairs().map(Record::from_iter))?;
-        let mut found = Found::default();
-        match sought {
-            Sought::Entries { .. } => {
-                found.entries =
-                    self.next(|it| it.list()?.map(|it| Some(it.text()?.to_vec())).collect())?;
-            }
-            Sought::Count { .. } => {
-                found.expired = self.expired().await?;
-                found.count = self.next(|reply| match reply {
-                    Reply::Integer(count) => count.try_into().ok(),
-                    _ => None,
-                })?;
+/// `now` is the server's time in milliseconds.
+fn read(sought: &Sought<'_>, reply: Reply<'_>, now: u64) -> Option<Found> {
+    let mut found = Found::default();
+    match *sought {
+        Sought::Record => found.record = Record::from_iter(reply.pairs()?),
+        Sought::Field(_) => found.values.extend(reply.text().map(<[u8]>::to_vec)),
+        Sought::Member(member) => found.values.extend(reply.text().map(|_| member.to_vec())),
+        Sought::Members { .. } => {
+            found.values =
+                reply.list()?.map(|it| Some(it.text()?.to_vec())).collect::<Option<_>>()?;
+        }
+        Sought::Count(_) => found.count = reply.count()?,
+        Sought::Due(_) => {
+            for (member, score) in reply.pairs()? {
+                let Some(ago) = now.checked_sub(score_in(score)? as u64) else { break };
+                found.due.push((member.to_vec(), Duration::from_millis(ago)));
             }
         }
-        let is_there = |reply| Some(!matches!(reply, Reply::Nil));
-        let is_intact = self.next(is_there)? & self.next(is_there)?;
-        Ok(Found { status: Status { record, is_intact }, ..found })
     }
-
-    async fn expired(&mut self) -> Result<Vec<(String, Duration)>> {
-        let time = self.replies.next().and_then(millis_in);
-        let expiry = |(owner, at): (&[u8], &[u8])| {
-            let at: f64 = str::from_utf8(at).ok()?.parse().ok()?;
-            Some((str::from_utf8(owner).ok()?.to_owned(), at as u64))
-        };
-        let soonest: Vec<_> = self.next(|reply| reply.pairs()?.map(expiry).collect())?;
-        let now = match time {
-            None if !soonest.is_empty() => {
-                let key = &self.keys.expiries;
-                Box::pin(time_by_expiry(self.topology, self.node, key.as_str(), key)).await?
-            }
-            time => time.unwrap_or_default(),
-        };
-        let ago = |(owner, at)| Some((owner, Duration::from_millis(now.checked_sub(at)?)));
-        Ok(soonest.into_iter().map_while(ago).collect())
-    }
-
-    fn next<T>(&mut self, parse: impl FnOnce(Reply<'r>) -> Option<T>) -> Result<T> {
-        let (reply, key) = (self.replies.next().unwrap_or(Reply::Nil), &self.keys.entries);
-        if let Some(rejection) = Rejection::of(reply) {
-            self.topology.heed(self.node, &rejection);
-            return Err(rejection.at(key));
-        }
-        parse(reply).ok_or_else(|| garbled(key, ErrorKind::Rejected))
-    }
+    Some(found)
 }

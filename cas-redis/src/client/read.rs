@@ -11,7 +11,7 @@ use crate::client::resp::{Commands, Replies, Reply};
 use crate::client::topology::{Node, Topology, Traffic};
 
 /// A command that takes one key, and how to read its reply.
-struct Read<F> {
+struct ReadCommand<F> {
     command: &'static str,
     parse: F,
 }
@@ -19,12 +19,14 @@ struct Read<F> {
 /// The record under each key. Keys are batched by shard, and one that has since gone to another is
 /// `Unavailable` for this once.
 pub(crate) async fn records(topology: &Arc<Topology>, keys: &[Key]) -> Vec<Result<Record>> {
-    Read { command: "HGETALL", parse: record_from }.each(topology, keys, Traffic::Ordinary).await
+    ReadCommand { command: "HGETALL", parse: record_from }
+        .each(topology, keys, Traffic::Ordinary)
+        .await
 }
 
 /// The same on connections that small requests do not use.
 pub(crate) async fn large_records(topology: &Arc<Topology>, keys: &[Key]) -> Vec<Result<Record>> {
-    Read { command: "HGETALL", parse: record_from }.each(topology, keys, Traffic::Bulk).await
+    ReadCommand { command: "HGETALL", parse: record_from }.each(topology, keys, Traffic::Bulk).await
 }
 
 /// The records under the first keys: at least one, and no more once they have `bytes` together.
@@ -33,7 +35,7 @@ pub(crate) async fn first_records(
     keys: &[Key],
     bytes: usize,
 ) -> Vec<Result<Record>> {
-    let read = Read { command: "HGETALL", parse: record_from };
+    let read = ReadCommand { command: "HGETALL", parse: record_from };
     read.first(topology, &topology.node(topology.slot_of(&keys[0])), keys, bytes).await
 }
 
@@ -50,13 +52,13 @@ pub(crate) async fn time_to_live(topology: &Arc<Topology>, key: &Key) -> Result<
         Reply::Integer(millis) => Ok(u64::try_from(millis).ok().map(Duration::from_millis)),
         _ => Err(garbled(key, ErrorKind::Rejected)),
     };
-    Read { command: "PTTL", parse }
+    ReadCommand { command: "PTTL", parse }
         .each(topology, slice::from_ref(key), Traffic::Ordinary)
         .await
         .remove(0)
 }
 
-impl<T: Send, F: Fn(&Key, Reply<'_>) -> Result<T> + Sync> Read<F> {
+impl<T: Send, F: Fn(&Key, Reply<'_>) -> Result<T> + Sync> ReadCommand<F> {
     async fn each(
         &self,
         topology: &Arc<Topology>,

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use cas_core::backend::Ttl;
 use cas_core::{Error, ErrorKind, Key, Result};
 
-use super::millis;
+use super::time::millis;
 use crate::client::errors::{Reason, Rejection};
 use crate::client::resp::{Commands, Replies, Reply};
 use crate::client::slot::tag_for;

@@ -12,11 +12,13 @@ use cas_core::{Error, Key, Result};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
+use super::errors::{overdue, unknown};
 use super::evidence::Deliverable;
 use super::precheck::{Precheck, large_steps, precheck};
 use super::receipt::{NO_RECEIPT, Receipt, Stamp, new_stamp};
 use super::script::{self, Answer, Envelope, MOST_KEYS};
-use super::{Batch, overdue, pause, replicated, unknown};
+use super::time::pause;
+use super::{RequestBatch, replicated};
 use crate::client::errors::Undelivered;
 use crate::client::resp::{Commands, Replies, Reply};
 use crate::client::topology::Node;
@@ -47,7 +49,7 @@ pub(super) struct Ledger<'a, T> {
 /// The replies to a pipeline of script calls, and whether that was one call in a transaction.
 type Sent = Result<(Replies, bool), Undelivered>;
 
-impl<'a, R: Deliverable> Batch<'a, R> {
+impl<'a, R: Deliverable> RequestBatch<'a, R> {
     pub(super) async fn deliver(&self) -> Vec<Result<R::Outcome>> {
         let outcomes = self.requests.iter().map(|_| None).collect();
         let mut ledger = Ledger { open: Vec::new(), outcomes };

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use cas_core::backend::{
-    Action, Commit, CommitOutcome, Effect, IncrementOutcome, IncrementRequest, Step, TurnAction,
-    TurnOutcome, TurnRequest,
+    Action, Commit, CommitOutcome, IncrementOutcome, IncrementRequest, Step, TurnAction,
+    TurnOutcome, TurnRequest, Write,
 };
 use cas_core::{Error, ErrorKind, Key, Record, Result};
 
-use super::script::Request;
-use super::{not_applied, unknown};
+use super::errors::{not_applied, unknown};
+use super::script::ScriptRequest;
 use crate::client::read;
 use crate::client::topology::Topology;
 
 /// What delivery needs to know of a request, beyond its script.
-pub(super) trait Deliverable: Request {
+pub(super) trait Deliverable: ScriptRequest {
     /// Its outcome, as far as its keys show it. The outer error means that they could not be read
     /// just now.
     fn investigate(
@@ -40,7 +40,7 @@ pub(super) trait Deliverable: Request {
 
 impl Deliverable for Commit {
     async fn investigate(&self, topology: &Arc<Topology>) -> Result<Result<CommitOutcome>> {
-        if !self.writes() {
+        if !self.changes_anything() {
             return Ok(Err(not_applied(self.key())));
         }
         let keys: Vec<Key> = self.steps.iter().map(|step| step.key.clone()).collect();
@@ -62,16 +62,12 @@ impl Deliverable for Commit {
     }
 
     fn needs_replicas(&self, outcome: &CommitOutcome) -> bool {
-        outcome.is_applied() && self.writes()
+        outcome.is_applied() && self.changes_anything()
     }
 
     fn needs_memory(&self) -> bool {
-        let updates = |step: &Step| {
-            matches!(step.action, Action::Update(_))
-                || step.reindex().is_some_and(|it| !it.entries.is_empty())
-        };
-        let adds = |effect: &Effect| matches!(effect, Effect::Append(_) | Effect::Delay(_));
-        self.effects.iter().any(adds) || self.steps.iter().any(updates)
+        let updates = |step: &Step| matches!(step.action, Action::Update(_));
+        self.writes.iter().any(Write::needs_memory) || self.steps.iter().any(updates)
     }
 
     fn checked_steps(&self) -> &[Step] {
@@ -93,7 +89,7 @@ impl Deliverable for TurnRequest {
     }
 
     fn needs_memory(&self) -> bool {
-        matches!(self.action, TurnAction::Claim { .. })
+        matches!(self.action, TurnAction::Claim(_))
     }
 }
 
@@ -105,13 +101,14 @@ fn no_receipt(key: &Key) -> Error {
 /// have replaced proves that it was not. Absence proves nothing: it does repeat.
 fn was_applied(step: &Step, record: &Record) -> Option<bool> {
     let found = record.version()?;
-    let is_unreplaced = step.check.expected.version() == Some(found);
+    let is_unreplaced = step.expected.record.version() == Some(found);
     match &step.action {
         Action::Update(update) if update.record.version() == Some(found) => Some(true),
         // Another client may have saved the old `_version` back, over some of the step's fields.
         Action::Update(update) => {
-            let is_there =
-                |(name, value)| record.get(name) == value && step.check.expected.get(name) != value;
+            let is_there = |(name, value)| {
+                record.get(name) == value && step.expected.record.get(name) != value
+            };
             (is_unreplaced && !step.changes(update).any(is_there)).then_some(false)
         }
         Action::Delete => is_unreplaced.then_some(false),

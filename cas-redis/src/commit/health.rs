@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cas_core::backend::{
-    Action, Check, Commit, Scope, Sending, Step, Ttl, TurnAction, TurnId, TurnRequest, Update,
+    Action, Claim, Commit, Expected, Scope, Sending, Step, Ttl, TurnAction, TurnId, TurnRequest,
+    Update,
 };
 use cas_core::{Error, ErrorKind, Key, Record, Result};
 use futures_util::future::join_all;
@@ -47,8 +48,8 @@ impl Committer {
     /// Creates a record, takes and gives up its turn, reads it back and deletes it.
     async fn prove_on(&self, topology: &Arc<Topology>, key: &Key, replicas: u32) -> Result<()> {
         let deadline = Instant::now() + 2 * (topology.timeout() + self.replication_timeout);
-        let commit = async |expected: Record, action: Action, replicas: u32| {
-            let step = Step::new(key.clone(), Check { expected, scope: Scope::WHOLE }, action);
+        let commit = async |record: Record, action: Action, replicas: u32| {
+            let step = Step::new(key.clone(), Expected { record, scope: Scope::WHOLE }, action);
             let commits = [Commit::new([step], deadline)];
             self.commit(topology, &commits, replicas).await.remove(0)
         };
@@ -62,7 +63,7 @@ impl Committer {
         commit(Record::default(), Action::Update(update), replicas).await?;
 
         let id = TurnId::new(1).expect("1 is an id");
-        let claim = TurnAction::Claim { length: Duration::from_secs(1), waited: Duration::ZERO };
+        let claim = TurnAction::Claim(Claim { length: Duration::from_secs(1), ..Claim::default() });
         for action in [claim, TurnAction::Release] {
             let (keys, sending) = (vec![key.clone()], Sending::until(deadline));
             self.turn(topology, &[TurnRequest { keys, id, action, sending }]).await.remove(0)?;

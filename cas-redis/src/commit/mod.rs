@@ -4,7 +4,9 @@
 //! the outcome can be learned after a lost reply, and both fall back on `evidence` if it is gone.
 
 mod capacity;
+mod command;
 mod delivery;
+mod errors;
 mod evidence;
 mod health;
 mod keyspace;
@@ -13,6 +15,7 @@ mod protocol;
 mod receipt;
 mod refusal;
 mod script;
+mod time;
 #[cfg(feature = "watch")]
 mod watch;
 
@@ -22,11 +25,10 @@ use std::time::Duration;
 
 use cas_core::backend::{
     Commit, CommitOutcome, IncrementOutcome, IncrementRequest, TurnOutcome, TurnRequest,
-    outage_pause,
 };
-use cas_core::{Error, ErrorKind, Key, Result};
+use cas_core::{Error, ErrorKind, Result};
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use crate::client::errors::Rejection;
 use crate::client::resp::{Commands, Replies, Reply};
@@ -36,6 +38,7 @@ use evidence::Deliverable;
 use keyspace::Keyspace;
 pub(crate) use protocol::Protocol;
 use receipt::Receipts;
+use time::millis;
 
 pub(crate) struct Committer {
     pub protocol: Protocol,
@@ -48,7 +51,7 @@ pub(crate) struct Committer {
 }
 
 /// One batch on its way to the server.
-struct Batch<'a, R> {
+struct RequestBatch<'a, R> {
     committer: &'a Committer,
     topology: &'a Arc<Topology>,
     requests: &'a [R],
@@ -104,7 +107,7 @@ impl Committer {
         requests: &[Commit],
         replicas: u32,
     ) -> Vec<Result<CommitOutcome>> {
-        let batch = Batch { committer: self, topology, requests, replicas };
+        let batch = RequestBatch { committer: self, topology, requests, replicas };
         match self.protocol {
             Protocol::Script => batch.deliver().await,
             #[cfg(feature = "watch")]
@@ -126,7 +129,9 @@ impl Committer {
                 && request.initial.iter().all(|(_, ttl)| self.capacity.keeps(*ttl))
         };
         if matches!(self.protocol, Protocol::Script) && requests.iter().all(is_kept) {
-            return Batch { committer: self, topology, requests, replicas: 0 }.deliver().await;
+            return RequestBatch { committer: self, topology, requests, replicas: 0 }
+                .deliver()
+                .await;
         }
         requests.iter().map(|_| Ok(IncrementOutcome::Declined)).collect()
     }
@@ -139,7 +144,7 @@ impl Committer {
         if let Err(error) = self.keyspace.admit_writes(topology).await {
             return vec![Err(error); requests.len()];
         }
-        let batch = Batch { committer: self, topology, requests, replicas: 0 };
+        let batch = RequestBatch { committer: self, topology, requests, replicas: 0 };
         match self.protocol {
             Protocol::Script => batch.deliver().await,
             #[cfg(feature = "watch")]
@@ -148,7 +153,7 @@ impl Committer {
     }
 }
 
-impl<R: Deliverable> Batch<'_, R> {
+impl<R: Deliverable> RequestBatch<'_, R> {
     /// Ends `commands` with a `WAIT` if replicas are wanted, and says how long that may block.
     fn await_replicas(&self, commands: &mut Commands) -> Duration {
         if self.replicas == 0 {
@@ -196,34 +201,4 @@ fn replicated<R: Deliverable>(
         }
         (outcome, _) => outcome,
     }
-}
-
-/// The error of a commit that may have been applied.
-fn unknown(key: &Key, cause: &str) -> Error {
-    Error::at(key, ErrorKind::OutcomeUnknown, cause)
-}
-
-/// The error of a commit that is known not to have been applied, and can be tried afresh.
-fn not_applied(key: &Key) -> Error {
-    Error::at(key, ErrorKind::Unavailable, "the commit did not get through to the server")
-}
-
-/// The error of a commit that was not applied by its deadline.
-fn overdue(key: &Key) -> Error {
-    Error::at(key, ErrorKind::Timeout, "the deadline passed")
-}
-
-/// Pauses before the next try of a request: not at all at first, and in the end for up to 128 ms.
-async fn pause(tries: u32, deadline: Instant) {
-    if let Some(earlier) = tries.checked_sub(2) {
-        sleep_until(deadline.min(Instant::now() + outage_pause(earlier, fastrand::f32()))).await;
-    }
-}
-
-fn millis_rounded_up(duration: Duration) -> u64 {
-    duration.as_nanos().div_ceil(1_000_000) as u64
-}
-
-fn millis(duration: Duration) -> u64 {
-    duration.as_millis() as u64
 }

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use cas_core::backend::{Check, Step};
+use cas_core::backend::{Expected, Step};
 use cas_core::{Key, Record};
 
 use crate::client::errors::{Reason, Rejection, Undelivered};
@@ -41,17 +41,17 @@ impl Precheck<'_> {
 
 /// The steps to compare in the client, if any are worth it.
 pub(super) fn large_steps<'s>(steps: impl Iterator<Item = &'s Step>) -> Vec<&'s Step> {
-    let large: Vec<_> = steps.filter(|step| nanos(&step.check) >= LEAST_RECORD_NANOS).collect();
-    let total: usize = large.iter().map(|step| nanos(&step.check)).sum();
+    let large: Vec<_> = steps.filter(|step| nanos(&step.expected) >= LEAST_RECORD_NANOS).collect();
+    let total: usize = large.iter().map(|step| nanos(&step.expected)).sum();
     if total >= LEAST_TOTAL_NANOS { large } else { Vec::new() }
 }
 
-fn nanos(check @ Check { expected, .. }: &Check) -> usize {
+fn nanos(expected @ Expected { record, .. }: &Expected) -> usize {
     // Without a version the script would have nothing left to check.
-    if expected.version().is_none() || check.is_of_version_alone() {
+    if record.version().is_none() || expected.is_of_version_alone() {
         return 0;
     }
-    FIELD_NANOS * expected.fields().len() + BYTE_NANOS * expected.size()
+    FIELD_NANOS * record.fields().len() + BYTE_NANOS * record.size()
 }
 
 /// `link` must be private, and its next pipeline must be the transaction.
@@ -73,7 +73,7 @@ pub(super) async fn precheck<'s>(
         return Ok(if is_lasting { Precheck::Unsupported } else { Precheck::Compared(Vec::new()) });
     }
     let same =
-        steps.iter().zip(replies).filter(|(step, reply)| is_record(*reply, &step.check.expected));
+        steps.iter().zip(replies).filter(|(step, reply)| is_record(*reply, &step.expected.record));
     let mut keys: Vec<&Key> = same.map(|(step, _)| &step.key).collect();
     keys.sort_unstable();
     Ok(Precheck::Compared(keys))

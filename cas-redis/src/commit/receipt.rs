@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::time::millis;
 use crate::client::slot::tag_for;
 
 /// How long a receipt outlives the deadline of its last request.
@@ -43,7 +44,7 @@ pub(super) fn new_stamp() -> Stamp {
 
 /// How long to keep the receipt of a request, in milliseconds.
 pub(super) fn lifetime(deadline: Instant) -> u64 {
-    super::millis(deadline.saturating_duration_since(Instant::now()) + GRACE)
+    millis(deadline.saturating_duration_since(Instant::now()) + GRACE)
 }
 
 impl Receipts {

@@ -3,7 +3,7 @@
 use cas_core::{Error, ErrorKind, Result};
 use futures_util::future::join_all;
 
-use super::Batch;
+use super::RequestBatch;
 use super::delivery::{Ledger, ScriptCall};
 use super::evidence::Deliverable;
 use super::receipt::NO_RECEIPT;
@@ -13,7 +13,7 @@ use crate::client::topology::Node;
 /// A server that loses so many new receipts in a row is taken to be full even if it does not say so.
 const MOST_OPENINGS: u32 = 8;
 
-impl<'a, R: Deliverable> Batch<'a, R> {
+impl<'a, R: Deliverable> RequestBatch<'a, R> {
     pub(super) async fn refused(
         &self,
         node: &Node,

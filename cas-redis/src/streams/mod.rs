@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cas_core::backend::{
-    Delay, Delayed, Entry, EntryId, Feed, Mark, Owner, Pending, PendingFilter, READ_BYTES,
+    BELL_LIFETIME, Entry, EntryId, Feed, Mark, Owner, Pending, PendingFilter, READ_BYTES,
     Reassignment, Streams, Survey, Trim, Trimmed,
 };
 use cas_core::{Key, Result};
@@ -20,8 +20,6 @@ use crate::client::entries::{by_stream, entries};
 use crate::client::resp::{Commands, Reply};
 use crate::client::topology::Traffic;
 
-/// The most ids in one command. ElastiCache Serverless takes 3,999 arguments.
-const MOST_IDS: usize = 2048;
 /// A wait ends after this long, in case the server has lost entries and so the marks mean nothing.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
@@ -38,7 +36,7 @@ impl Streams for RedisBackend {
     async fn delete_group(&self, feed: &Feed) -> Result<()> {
         let mut delete = redis::pipe();
         delete.cmd("XGROUP").arg(("DESTROY", feed.stream.as_str(), &*feed.group));
-        delete.cmd("DEL").arg(feed.dead_letters.as_str()).cmd("DEL").arg(feed.replays.as_str());
+        feed.own_streams.iter().for_each(|key| _ = delete.cmd("DEL").arg(key.as_str()));
         self.send(&feed.stream, Traffic::Ordinary, &delete, &["the key to exist"]).await.map(drop)
     }
 
@@ -48,7 +46,7 @@ impl Streams for RedisBackend {
 
     async fn fetch(&self, feed: &Feed, owner: Owner, count: usize) -> Result<Vec<Entry>> {
         let mut read = redis::pipe();
-        read.cmd("XREADGROUP").arg(("GROUP", &*feed.group, pending::name_of(owner)));
+        read.cmd("XREADGROUP").arg(("GROUP", &*feed.group, owner.name()));
         read.arg(("COUNT", count, "STREAMS", feed.stream.as_str(), ">"));
         self.read(&feed.stream, count, &read, |reply| {
             by_stream(reply).next().map_or(Some(Vec::new()), |(_, found)| entries(found))
@@ -69,13 +67,13 @@ impl Streams for RedisBackend {
     async fn ring(&self, feed: &Feed) -> Result<()> {
         let (mut ring, bell) = (redis::pipe(), feed.bell.as_str());
         ring.cmd("XADD").arg((bell, "MAXLEN", 1, "*", "ring", ""));
-        ring.cmd("PEXPIRE").arg((bell, Delay::BELL_LIFETIME.as_millis() as u64));
+        ring.cmd("PEXPIRE").arg((bell, BELL_LIFETIME.as_millis() as u64));
         self.send(&feed.stream, Traffic::Ordinary, &ring, &[]).await.map(drop)
     }
 
     async fn acknowledge(&self, feed: &Feed, ids: &[EntryId]) -> Result<usize> {
         let mut acknowledge = redis::pipe();
-        for ids in ids.chunks(MOST_IDS) {
+        for ids in ids.chunks(pending::MOST_IDS) {
             acknowledge.cmd("XACK").arg((feed.stream.as_str(), &*feed.group));
             ids.iter().for_each(|id| _ = acknowledge.arg(id.to_string()));
         }
@@ -87,13 +85,13 @@ impl Streams for RedisBackend {
         self.trim_stream(trim).await
     }
 
-    async fn due(&self, schedule: &Key, clock: u64, count: usize) -> Result<Vec<Delayed>> {
+    async fn due(&self, schedule: &Key, clock: u64, count: usize) -> Result<Vec<Vec<u8>>> {
         let list = |count| {
             redis::cmd("ZRANGE")
                 .arg((schedule.as_str(), "-inf", clock, "BYSCORE", "LIMIT", 0, count))
                 .take()
         };
-        let delayed = |member: Reply<'_>| Some(Delayed(member.text()?.to_vec()));
+        let delayed = |member: Reply<'_>| member.text().map(<[u8]>::to_vec);
         self.read_some(schedule, count, list, |reply| reply.list()?.map(delayed).collect()).await
     }
 

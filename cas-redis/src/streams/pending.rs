@@ -5,33 +5,11 @@ use std::time::Duration;
 use cas_core::backend::{EntryId, Feed, Owner, Pending, PendingFilter, Reassignment};
 use redis::Pipeline;
 
-use super::MOST_IDS;
 use crate::client::entries::entry_id;
 use crate::client::resp::{Replies, Reply};
 
-const READER: &str = "cas-reader-";
-const NAMES: [(Owner, &str); 6] = [
-    (Owner::Returned, "cas-returned"),
-    (Owner::Unreadable, "cas-unreadable"),
-    (Owner::Failed, "cas"),
-    (Owner::Retry, "cas-retry"),
-    (Owner::Suspect, "cas-suspect"),
-    (Owner::Culprit, "cas-culprit"),
-];
-
-pub(super) fn name_of(owner: Owner) -> String {
-    match owner {
-        Owner::Reader(number) => format!("{READER}{number}"),
-        _ => NAMES.iter().filter(|it| it.0 == owner).map(|it| it.1).collect(),
-    }
-}
-
-fn owner_named(name: &str) -> Option<Owner> {
-    match name.strip_prefix(READER) {
-        Some(number) => number.parse().ok().map(Owner::Reader),
-        None => NAMES.iter().find(|it| it.1 == name).map(|it| it.0),
-    }
-}
+/// The most ids in one command. ElastiCache Serverless takes 3,999 arguments.
+pub(super) const MOST_IDS: usize = 2048;
 
 pub(super) fn list(
     feed: &Feed,
@@ -40,7 +18,7 @@ pub(super) fn list(
     let mut list = redis::pipe();
     list.cmd("XPENDING").arg((feed.stream.as_str(), &*feed.group));
     list.arg(("IDLE", idle.as_millis() as u64, from.to_string(), "+", count));
-    list.arg(owner.map(name_of));
+    list.arg(owner.as_ref().map(Owner::name));
     list
 }
 
@@ -50,7 +28,7 @@ pub(super) fn entries(reply: Reply<'_>) -> Option<Vec<Pending>> {
         let mut parts = entry.list()?;
         Some(Pending {
             id: entry_id(parts.next()?)?,
-            owner: parts.next()?.str().and_then(owner_named).unwrap_or(Owner::Failed),
+            owner: Owner::named(parts.next()?.str().unwrap_or_default()),
             idle: Duration::from_millis(parts.next()?.count().unwrap_or(0)),
             deliveries: parts.next()?.count()?.try_into().unwrap_or(u32::MAX),
         })
@@ -67,7 +45,7 @@ pub(super) fn claims(feed: &Feed, changes: &[Reassignment]) -> Pipeline {
     let runs = changes.chunk_by(|left, right| arguments(left) == arguments(right));
     for run in runs.flat_map(|run| run.chunks(MOST_IDS)) {
         let (owner, if_idle, idle, deliveries) = arguments(&run[0]);
-        claims.cmd("XCLAIM").arg((feed.stream.as_str(), &*feed.group, name_of(owner), if_idle));
+        claims.cmd("XCLAIM").arg((feed.stream.as_str(), &*feed.group, owner.name(), if_idle));
         run.iter().for_each(|change| _ = claims.arg(change.to.id.to_string()));
         claims.arg(("IDLE", idle, "RETRYCOUNT", deliveries, "JUSTID"));
     }

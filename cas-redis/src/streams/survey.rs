@@ -35,7 +35,7 @@ impl RedisBackend {
         look.cmd("XREVRANGE").arg((feed.bell.as_str(), "+", "-", "COUNT", 1)).cmd("TIME");
         look.cmd("ZRANGE").arg((feed.schedule.as_str(), 0, 0, "WITHSCORES"));
         look.cmd("ZCARD").arg(feed.schedule.as_str());
-        look.cmd("XLEN").arg(feed.dead_letters.as_str()).cmd("XLEN").arg(feed.replays.as_str());
+        feed.own_streams.iter().for_each(|key| _ = look.cmd("XLEN").arg(key.as_str()));
         // An entry that is given between these two is then both fresh and pending, and not neither.
         look.cmd("XINFO").arg(("GROUPS", stream));
         look.cmd("XPENDING").arg((stream, &*feed.group, "-", "+", sample));
@@ -97,7 +97,7 @@ fn read_survey(mut replies: List<'_>, feed: &Feed, clock: u64) -> Option<(Survey
     let first_due =
         first_due.and_then(|score| Some(score.str()?.parse::<f64>().ok()?.ceil() as u64));
     let mut count = || replies.next()?.count();
-    let (delayed, dead_letters, replays) = (count()?, count()?, count()?);
+    let (delayed, own_lengths) = (count()?, [count()?, count()?]);
     let all = Vec::from_iter(groups(replies.next()?));
     let group = all.iter().find(|group| group.name == feed.group.as_bytes());
     let survey = Survey {
@@ -107,8 +107,7 @@ fn read_survey(mut replies: List<'_>, feed: &Feed, clock: u64) -> Option<(Survey
         next_due: first_due.map(|at| Duration::from_millis(at.saturating_sub(clock))),
         age: Duration::from_millis(clock.saturating_sub(first_due.unwrap_or(clock))),
         delayed,
-        dead_letters,
-        replays,
+        own_lengths,
         groups: all.len(),
         given: group.map(|group| group.given),
         pending: group.map_or(0, |group| group.pending),

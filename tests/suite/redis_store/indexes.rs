@@ -105,7 +105,7 @@ async fn a_denied_command_or_a_key_of_another_type_leaves_no_half_commit(mode: M
     let admin = mode.connect(&server.url()).await;
     admin.repository().create(user(1, "Ada")).await.unwrap();
     let before = hash(&server, "user:1").await;
-    for command in ["zadd", "zrem", "zrange", "hget"] {
+    for command in ["zadd", "zrem", "zrange", "hget -hmget"] {
         let store =
             mode.connect(&add_user(&server, "app", &format!("~* +@all -{command}")).await).await;
         fails(store.repository().put(user(1, "Bo")).await, ErrorKind::Rejected, &[]);

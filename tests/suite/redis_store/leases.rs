@@ -30,13 +30,14 @@ async fn a_lease_moves_with_its_slot(mode: Mode) {
         fails(credit(&impatient(&rival), 1).await, ErrorKind::Conflict, &[]);
         Ok::<_, Error>(old.credited())
     });
-    // The rival keeps trying while the holder finds out where its slot has gone.
+    // A third store keeps trying while the holder finds out where its slot has gone.
+    let third = mode.connect(&cluster.url()).await;
     let (locked, waited) = tokio::join!(locked, async {
         cas_tests::eventually("the slot has moved", || async {
             !keys(&target, "account:1").await.is_empty()
         })
         .await;
-        credit(&rival, 1).await
+        credit(&third, 1).await
     });
     assert_eq!((locked.unwrap().value.balance, waited.unwrap()), (1, 2));
 }

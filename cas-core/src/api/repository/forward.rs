@@ -7,10 +7,10 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
 use super::{Inspection, Migration, Repository};
-use crate::api::Query;
-use crate::attempt::Locking;
-use crate::entity::{Change, Expiry, Increment, Selection, Versioned};
+use crate::entity::{Expiry, Increment, Versioned};
+use crate::index::{Query, Selection};
 use crate::model::{Result, Stored, Version};
+use crate::store::{Change, Locking};
 
 /// Forwards every method that a trait object has, since its type may have replaced a provided one.
 macro_rules! forward {

@@ -8,34 +8,31 @@ use futures_util::future::{Either, select};
 use futures_util::stream::{self, FuturesUnordered, Stream, StreamExt, TryStreamExt};
 
 use super::Repo;
-use super::audit::audit;
-use super::migration::{BYTES_UNDER_WAY, Fate, Migration, Progress, Tally, renew};
+use super::migration::{BYTES_UNDER_WAY, Fate, Migration, ProgressCallback, Tally, renew};
 use super::shorthand::BULK_WINDOW;
-use crate::attempt::index::Indexes;
-use crate::attempt::{Call, Plan, Planner, keys_from};
-use crate::entity::Versioned;
 use crate::entity::codec::{self, KeyKind};
-use crate::entity::index::Family;
-use crate::model::{Error, ErrorKind, Key, Record, Result, Span};
-
-/// A read asks for about this many bytes, going by the largest record of the read before.
-const READ_BYTES: usize = 4 << 20;
-/// The first read knows no sizes.
-const FIRST_KEYS: usize = 16;
+use crate::entity::{Family, Versioned};
+use crate::index::Indexes;
+use crate::model::{Error, ErrorKind, Key, Record, Result};
+use crate::store::{EntityCall, Pager, Plan, Planner, keys_from};
 
 /// A key that a scan has found, and what was under it.
-type Found = (Key, KeyKind, Result<Record>);
+type Scanned = (Key, KeyKind, Result<Record>);
 
 impl<T: Versioned> Repo<T> {
-    pub(super) async fn migrate_all(&self, progress: Progress<'_>) -> Result<Migration> {
+    pub(super) async fn migrate_all(&self, progress: ProgressCallback<'_>) -> Result<Migration> {
         let (context, family) = (&self.store.context, Family::of::<T>());
-        let (indexes, mut tally) = (Indexes::of::<T>(context)?, Tally::new::<T>(progress));
-        let own_keys =
-            keys_from(context.clone(), self.topic()?, family, &codec::keys_begin::<T>(""));
+        let (indexes, mut tally) = (Indexes::of::<T>(&self.store)?, Tally::new::<T>(progress));
+        let own_keys = keys_from(
+            context.clone(),
+            &self.entity_type()?.topic,
+            family,
+            &codec::keys_begin::<T>(""),
+        );
         if family.indexes.is_empty() {
             self.migrate_keys(own_keys, &mut tally).await?;
             if indexes.had_any().await? {
-                audit(&indexes, family, Span::all(), &mut tally).await?;
+                indexes.audit(None, |error, holder| tally.count_duplicate(error, holder)).await?;
                 indexes.forget().await?;
             }
             return Ok(tally.finish());
@@ -44,14 +41,14 @@ impl<T: Versioned> Repo<T> {
         indexes.await_opening().await?;
         let (build, scope) = (indexes.begin_build().await?, context.namespace().scope());
         // An index serves every scope, so it is not built until it has them all.
-        let span = if scope.is_empty() || !build.is_needless(&indexes) {
+        let audited = if scope.is_empty() || !build.is_needless(&indexes) {
             self.migrate_keys(indexes.keys_in_every_scope(), &mut tally).await?;
-            Span::all()
+            None
         } else {
             self.migrate_keys(own_keys, &mut tally).await?;
-            Span::of_scope(scope)
+            Some(scope)
         };
-        audit(&indexes, family, span, &mut tally).await?;
+        indexes.audit(audited, |error, holder| tally.count_duplicate(error, holder)).await?;
         if !tally.has_gaps && !indexes.finish_build(&build).await? {
             let message = format!(
                 "an index of `{}` was spoilt while it was being built, by a program that lacks it, by \
@@ -71,7 +68,7 @@ impl<T: Versioned> Repo<T> {
         let (mut records, mut under_way) =
             (pin!(self.read_keys(keys).fuse()), FuturesUnordered::new());
         // This leaves room for live traffic.
-        let most = (self.store.context.settings.max_waiting_calls / 2).clamp(1, BULK_WINDOW);
+        let most = (self.store.context.settings().max_waiting_calls / 2).clamp(1, BULK_WINDOW);
         let mut bytes = 0;
         loop {
             let has_room = under_way.len() < most && bytes < BYTES_UNDER_WAY && !records.is_done();
@@ -104,31 +101,34 @@ impl<T: Versioned> Repo<T> {
     fn read_keys(
         &self,
         keys: impl Stream<Item = Result<(Key, KeyKind)>> + Send,
-    ) -> impl Stream<Item = Result<Found>> + Send {
+    ) -> impl Stream<Item = Result<Scanned>> + Send {
         // An entity of another scope is only indexed.
         let is_wanted = |(key, _): &(Key, KeyKind)| {
             ready(!T::SCHEMA.indexes.is_empty() || self.store.context.other_scope_of(key).is_none())
         };
-        let start = (Box::pin(keys.try_filter(is_wanted).fuse()), Vec::new(), FIRST_KEYS);
-        let reads = stream::try_unfold(start, move |(mut keys, mut unread, count)| async move {
-            while unread.len() < count
-                && let Some(key) = keys.try_next().await?
-            {
-                unread.push(key);
-            }
-            let named = Vec::from_iter(unread.iter().take(count).map(|(key, _)| key.clone()));
-            let Some(first) = named.first().cloned() else { return Result::Ok(None) };
-            let records = self.begin("migrate", first)?.read_ahead(&named).await?;
-            let largest = records.iter().flatten().map(Record::size).max().unwrap_or_default();
-            let count = (READ_BYTES / largest.max(1)).clamp(1, BULK_WINDOW.min(4 * count));
-            let read = unread.drain(..records.len()).zip(records);
-            let found = Vec::from_iter(read.map(|((key, kind), record)| Ok((key, kind, record))));
-            Ok(Some((stream::iter(found), (keys, unread, count))))
-        });
+        let start =
+            (Box::pin(keys.try_filter(is_wanted).fuse()), Vec::new(), Pager::new(BULK_WINDOW));
+        let reads =
+            stream::try_unfold(start, move |(mut keys, mut unread, mut pager)| async move {
+                let count = pager.next_round();
+                while unread.len() < count
+                    && let Some(key) = keys.try_next().await?
+                {
+                    unread.push(key);
+                }
+                let named = Vec::from_iter(unread.iter().take(count).map(|(key, _)| key.clone()));
+                let Some(first) = named.first().cloned() else { return Result::Ok(None) };
+                let records = self.begin("migrate", first)?.call.read_ahead(&named).await?;
+                pager.note(records.iter().flatten());
+                let read = unread.drain(..records.len()).zip(records);
+                let found =
+                    Vec::from_iter(read.map(|((key, kind), record)| Ok((key, kind, record))));
+                Ok(Some((stream::iter(found), (keys, unread, pager))))
+            });
         reads.try_flatten()
     }
 
-    async fn migrate_key(&self, (key, key_kind, record): Found) -> Result<Fate> {
+    async fn migrate_key(&self, (key, key_kind, record): Scanned) -> Result<Fate> {
         let (own, is_indexed) = (&self.store.context, !T::SCHEMA.indexes.is_empty());
         let other = own.other_scope_of(&key);
         let (context, is_own) = (other.as_ref().unwrap_or(own), other.is_none());
@@ -140,9 +140,11 @@ impl<T: Versioned> Repo<T> {
             }
             let plan = if is_own { planner.decide(renew::<T>)? } else { Plan::nothing() };
             fate = if plan.writes() { Fate::Rewritten } else { Fate::Current };
-            if is_indexed { planner.with_entries(plan) } else { Ok(plan) }
+            if is_indexed { planner.refreshing(plan) } else { Ok(plan) }
         };
-        Call::begin(context, self.topic()?, "migrate", key)?.update_from(record?, plan).await?;
+        EntityCall::begin(context, self.entity_type()?, "migrate", key)?
+            .update_from(record?, plan)
+            .await?;
         Ok(fate)
     }
 }

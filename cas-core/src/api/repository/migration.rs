@@ -1,14 +1,8 @@
-//! What a migration has done, and how one goes through any repository.
+//! What a migration has done, and how that is counted.
 
-use std::borrow::Borrow;
-
-use futures_util::StreamExt;
-use tokio::sync::Semaphore;
-
-use super::Repository;
-use super::shorthand::{BULK_WINDOW, not_forwarded};
-use crate::entity::{Change, Versioned, codec};
-use crate::model::{Error, ErrorKind, Key, Result, Stored};
+use crate::entity::{Versioned, codec};
+use crate::model::{Error, ErrorKind, Key, Result};
+use crate::store::Change;
 
 /// No more is begun while the entities under way take this much.
 pub(super) const BYTES_UNDER_WAY: usize = 16 << 20;
@@ -17,7 +11,7 @@ pub(super) const BYTES_UNDER_WAY: usize = 16 << 20;
 const REPORT_EVERY: u64 = 1000;
 const LOG_EVERY: u64 = 100 * REPORT_EVERY;
 
-/// What [`Repository::migrate`] has done.
+/// What [`Repository::migrate`](super::Repository::migrate) has done.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Migration {
@@ -44,7 +38,7 @@ impl Migration {
     }
 }
 
-pub(super) type Progress<'a> = &'a mut (dyn FnMut(&Migration) + Send);
+pub(super) type ProgressCallback<'a> = &'a mut (dyn FnMut(&Migration) + Send);
 
 /// What became of one record.
 #[derive(Clone, Copy)]
@@ -59,13 +53,13 @@ pub(super) enum Fate {
 pub(super) struct Tally<'a> {
     entity: &'static str,
     report: Migration,
-    progress: Progress<'a>,
+    progress: ProgressCallback<'a>,
     /// Whether an entity has not been migrated.
     pub has_gaps: bool,
 }
 
 impl<'a> Tally<'a> {
-    pub fn new<T: Versioned>(progress: Progress<'a>) -> Self {
+    pub fn new<T: Versioned>(progress: ProgressCallback<'a>) -> Self {
         Self { entity: T::SCHEMA.prefix, report: Migration::default(), progress, has_gaps: false }
     }
 
@@ -120,36 +114,4 @@ fn is_about_one_record(error: &Error) -> bool {
 /// The change that stores an entity anew if its record is behind.
 pub(super) fn renew<T>(entity: Option<T>) -> Change<T> {
     entity.map_or_else(Change::keep, Change::renew)
-}
-
-/// Migrates by `scan` and `apply`, which is all that a decorator has.
-pub(super) async fn migrate_through<T: Versioned>(
-    repository: &(impl Repository<T> + ?Sized),
-    progress: Progress<'_>,
-) -> Result<Migration> {
-    if !T::SCHEMA.indexes.is_empty() {
-        return Err(not_forwarded("migrate_with"));
-    }
-    // The scan is bounded, but the entities that it has given would pile up here.
-    let room = &Semaphore::new(BYTES_UNDER_WAY);
-    let admit = |found: Result<Stored<T>>| async move {
-        let size = found.as_ref().map_or(0, |it| codec::rough_size(&it.value));
-        (room.acquire_many(size.min(BYTES_UNDER_WAY) as u32).await, found)
-    };
-    let migrate = |(share, found): (_, Result<Stored<T>>)| async move {
-        let _share = share;
-        let Stored { value, version } = found?;
-        Ok(match repository.apply(value.id().borrow(), &mut renew).await? {
-            Some(after) if after.version == version => Fate::Current,
-            Some(_) => Fate::Rewritten,
-            None => Fate::Passed,
-        })
-    };
-    let mut fates =
-        repository.scan().then(admit).map(migrate).buffer_unordered(BULK_WINDOW).boxed();
-    let mut tally = Tally::new::<T>(progress);
-    while let Some(fate) = fates.next().await {
-        tally.count(fate)?;
-    }
-    Ok(tally.finish())
 }

@@ -9,11 +9,11 @@ use futures_util::stream::{BoxStream, StreamExt};
 
 use super::shorthand::{existed, written};
 use super::{Inspection, Migration, Repository};
-use crate::api::{Query, StoreHandle};
-use crate::attempt::{Call, Locking, Timer, Topic, entity_in};
-use crate::engine::Guess;
-use crate::entity::{Change, Condition, Expiry, Increment, Selection, Versioned, codec};
+use crate::entity::{Expiry, Increment, Versioned, codec};
+use crate::index::{Query, Selection};
+use crate::kernel::{Guess, Timer};
 use crate::model::{Error, Key, Record, Result, RetryPolicy, Stats, Stored, Version};
+use crate::store::{Change, Condition, EntityCall, EntityType, Locking, StoreHandle, entity_in};
 
 /// The [`Repository`] that a store gives for `T`. It is cheap to clone.
 ///
@@ -33,15 +33,15 @@ use crate::model::{Error, Key, Record, Result, RetryPolicy, Stats, Stored, Versi
 pub struct Repo<T> {
     pub(super) store: StoreHandle,
     /// An error if the store cannot hold `T`, which every call then returns.
-    pub(super) topic: Result<Arc<Topic>>,
+    pub(super) entity_type: Result<Arc<EntityType>>,
     expiry: Expiry,
     entity: PhantomData<fn(T) -> T>,
 }
 
 impl<T: Versioned> Repo<T> {
     pub(crate) fn new(store: StoreHandle) -> Self {
-        let topic = store.context.catalog.enter::<T>();
-        Self { store, topic, expiry: Expiry::default(), entity: PhantomData }
+        let entity_type = store.catalog.enter::<T>();
+        Self { store, entity_type, expiry: Expiry::default(), entity: PhantomData }
     }
 
     /// A copy whose calls follow `policy`.
@@ -64,9 +64,9 @@ impl<T: Versioned> Repo<T> {
 
     /// What the store has done for `T` so far, transactions aside.
     pub fn stats(&self) -> Stats {
-        self.topic
+        self.entity_type
             .as_ref()
-            .map(|topic| self.store.context.engine.stats(topic.index))
+            .map(|it| self.store.context.kernel.stats(it.topic.index))
             .unwrap_or_default()
     }
 
@@ -75,34 +75,39 @@ impl<T: Versioned> Repo<T> {
     }
 
     #[inline]
-    pub(super) fn begin(&self, operation: &'static str, key: Key) -> Result<Call<'_>> {
-        Call::begin(&self.store.context, self.topic()?, operation, key)
+    pub(super) fn begin(&self, operation: &'static str, key: Key) -> Result<EntityCall<'_>> {
+        EntityCall::begin(&self.store.context, self.entity_type()?, operation, key)
     }
 
-    /// Begins a call that is all of one use of the API. Its result goes through [`Call::ends_in`].
+    /// Begins a call that is all of one use of the API. Its result goes through [`EntityCall::ends_in`].
     #[inline]
-    fn serve(&self, operation: &'static str, timer: Timer, id: &T::Id<'_>) -> Result<Call<'_>> {
+    fn serve(
+        &self,
+        operation: &'static str,
+        timer: Timer,
+        id: &T::Id<'_>,
+    ) -> Result<EntityCall<'_>> {
         let mut call = self.counting(self.key(id).and_then(|key| self.begin(operation, key)))?;
-        call.time_as(timer);
+        call.call.time_as(timer);
         Ok(call)
     }
 
     /// Counts the error of `result`, which a caller is about to be given.
     #[inline]
     pub(super) fn counting<R>(&self, result: Result<R>) -> Result<R> {
-        match &self.topic {
-            Ok(topic) => self.store.context.counting(topic, result),
+        match &self.entity_type {
+            Ok(entity_type) => self.store.context.counting(&entity_type.topic, result),
             Err(_) => result,
         }
     }
 
-    async fn inspect_in(&self, call: &Call<'_>) -> Result<Option<Inspection>> {
-        let (key, record) = (call.key().clone(), call.read_entity::<T>().await?);
+    async fn inspect_in(&self, call: &EntityCall<'_>) -> Result<Option<Inspection>> {
+        let (key, record) = (call.call.key().clone(), call.read::<T>().await?);
         if record.is_absent() {
             return Ok(None);
         }
-        let backend = &self.store.context.engine.backend;
-        let time_to_live = call.query(|| backend.time_to_live(&key)).await?;
+        let backend = &self.store.context.kernel.backend;
+        let time_to_live = call.call.query(|| backend.time_to_live(&key)).await?;
         let version = codec::version_of::<T>(&key, &record).ok();
         let is_hash = !record.is_other_type();
         let record = if is_hash { record } else { Record::default() };
@@ -110,8 +115,8 @@ impl<T: Versioned> Repo<T> {
     }
 
     #[inline]
-    pub(super) fn topic(&self) -> Result<&Arc<Topic>> {
-        self.topic.as_ref().map_err(Error::clone)
+    pub(super) fn entity_type(&self) -> Result<&Arc<EntityType>> {
+        self.entity_type.as_ref().map_err(Error::clone)
     }
 }
 
@@ -119,7 +124,7 @@ impl<T: Versioned> Repo<T> {
 impl<T: Versioned> Repository<T> for Repo<T> {
     async fn get(&self, id: &T::Id<'_>) -> Result<Option<Stored<T>>> {
         let mut call = self.serve("get", Timer::Read, id)?;
-        let (record, key) = (call.read_entity::<T>().await, call.key());
+        let (record, key) = (call.read::<T>().await, call.call.key());
         let entity = record.and_then(|it| entity_in(self.store.context.prefix_of(key), key, &it));
         call.ends_in(entity)
     }
@@ -209,7 +214,7 @@ impl<T: Versioned> Repository<T> for Repo<T> {
     }
 
     fn select(&self, selection: Selection<T>) -> Query<T> {
-        Query::new(Ok(self.store.context.clone()), selection)
+        Query::new(Ok(self.store.clone()), selection)
     }
 
     fn watch<'r>(&'r self, id: &T::Id<'_>) -> BoxStream<'r, Result<Option<Stored<T>>>> {

@@ -8,16 +8,10 @@ use futures_util::future::{try_join, try_join_all};
 use futures_util::stream::{self, BoxStream, StreamExt};
 
 use super::Repo;
-use crate::attempt::{KeyPage, entity_in};
-use crate::entity::index::Family;
-use crate::entity::{Versioned, codec};
+use crate::entity::{Family, Versioned, codec};
 use crate::model::{Key, Record, Result, Stored};
+use crate::store::{KeyPage, Pager, entity_in};
 
-/// A round asks for about this many bytes, going by the sizes in the round before.
-const ROUND_BYTES: usize = 8 << 20;
-/// The first round knows no sizes. Each can have this many times more keys than the last.
-const FIRST_KEYS: usize = 16;
-const GROWTH: usize = 8;
 const MOST_KEYS: usize = 2048;
 /// A round is read in chunks, so that one is decoded while the server works on the next.
 const CHUNKS: usize = 3;
@@ -28,7 +22,7 @@ struct Scan<T: Versioned> {
     /// Found, and not yet read.
     keys: VecDeque<Key>,
     next_page: NextPage,
-    round_keys: usize,
+    pager: Pager,
 }
 
 enum NextPage {
@@ -42,14 +36,14 @@ struct Chunk<T> {
     /// Without the entities that are gone by now.
     entities: Vec<Result<Stored<T>>>,
     unread: Vec<Key>,
-    bytes: usize,
+    pager: Pager,
 }
 
 impl<T: Versioned> Repo<T> {
     /// What cannot be had by the deadline ends the stream with an error.
     pub(super) fn into_scan(self) -> BoxStream<'static, Result<Stored<T>>> {
         let (keys, next_page) = (VecDeque::new(), NextPage::First);
-        let scan = Scan { repo: self, keys, next_page, round_keys: FIRST_KEYS };
+        let scan = Scan { repo: self, keys, next_page, pager: Pager::new(MOST_KEYS) };
         let rounds = stream::try_unfold(scan, async |mut scan| {
             if scan.keys.is_empty() && matches!(scan.next_page, NextPage::None) {
                 return Ok(None);
@@ -64,7 +58,7 @@ impl<T: Versioned> Repo<T> {
     async fn page(&self, cursor: Option<&str>) -> Result<KeyPage> {
         let context = &self.store.context;
         let prefix = context.namespace().keys_from(&codec::keys_begin::<T>(""));
-        context.key_page(self.topic()?, Family::of::<T>(), &prefix, cursor).await
+        context.key_page(&self.entity_type()?.topic, Family::of::<T>(), &prefix, cursor).await
     }
 
     /// The entity in a record that the scan has found, unless that is something else.
@@ -75,13 +69,13 @@ impl<T: Versioned> Repo<T> {
     }
 
     /// Reads the first key, and as many of the others as come with it.
-    async fn read_chunk(&self, keys: &[Key]) -> Result<Chunk<T>> {
-        let records = self.begin("scan", keys[0].clone())?.read_ahead(keys).await?;
+    async fn read_chunk(&self, keys: &[Key], mut pager: Pager) -> Result<Chunk<T>> {
+        let records = self.begin("scan", keys[0].clone())?.call.read_ahead(keys).await?;
+        pager.note(records.iter().flatten());
         let (entities, unread) =
             (Vec::with_capacity(records.len()), keys[records.len()..].to_vec());
-        let mut chunk = Chunk { entities, unread, bytes: 0 };
+        let mut chunk = Chunk { entities, unread, pager };
         for (key, record) in keys.iter().zip(records) {
-            chunk.bytes += record.as_ref().map_or(0, Record::size);
             chunk.entities.extend(record.and_then(|it| self.scanned(key, &it)).transpose());
         }
         Ok(chunk)
@@ -91,9 +85,10 @@ impl<T: Versioned> Repo<T> {
 impl<T: Versioned> Scan<T> {
     /// Reads the next keys, and meanwhile fetches another page if they are the last.
     async fn round(&mut self) -> Result<Vec<Result<Stored<T>>>> {
-        let keys: Vec<Key> = self.keys.drain(..self.round_keys.min(self.keys.len())).collect();
+        let keys: Vec<Key> =
+            self.keys.drain(..self.pager.next_round().min(self.keys.len())).collect();
         let chunks = keys.chunks(keys.len().div_ceil(CHUNKS).max(LEAST_CHUNK_KEYS));
-        let chunks: Vec<_> = chunks.map(|chunk| self.repo.read_chunk(chunk)).collect();
+        let chunks: Vec<_> = chunks.map(|chunk| self.repo.read_chunk(chunk, self.pager)).collect();
         let page = async {
             match &self.next_page {
                 NextPage::First => self.repo.page(None).await.map(Some),
@@ -105,15 +100,11 @@ impl<T: Versioned> Scan<T> {
         };
         let (chunks, page) = try_join(try_join_all(chunks), page).await?;
 
-        let (mut entities, mut read, mut bytes) = (Vec::new(), keys.len(), 0);
+        let mut entities = Vec::new();
         for chunk in chunks {
-            (read, bytes) = (read - chunk.unread.len(), bytes + chunk.bytes);
+            self.pager.join(chunk.pager);
             chunk.unread.into_iter().rev().for_each(|key| self.keys.push_front(key));
             entities.extend(chunk.entities);
-        }
-        if let Some(mean) = bytes.checked_div(read) {
-            let most = MOST_KEYS.min(GROWTH * self.round_keys);
-            self.round_keys = (ROUND_BYTES / mean.max(1)).clamp(1, most);
         }
         if let Some(KeyPage { keys, next }) = page {
             self.keys.extend(keys.into_iter().map(|(key, _)| key));

@@ -1,4 +1,4 @@
-//! The records, streams and turns of a `MemoryStore`.
+//! The keys and turns of a `MemoryStore`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -8,46 +8,41 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::indexes::Indexes;
+use super::sorted::SortedSet;
 use super::stream::StreamData;
-use crate::backend::index::{Findings, Found, Lookup};
-use crate::backend::{Commit, CommitOutcome, ScanPage, Step, Turn, TurnOutcome, TurnRequest};
-use crate::backend::{Effect, TrackedKeys, Tracking};
+use crate::backend::{Commit, ScanPage, TrackedKeys, Tracking};
+use crate::backend::{Turn, TurnAction, TurnOutcome, TurnRequest};
 use crate::model::{Error, ErrorKind, Key, KeyPrefix, Patch, Record, Result, Ttl};
 
 const PAGE_KEYS: usize = 1024;
 /// In milliseconds, and late enough that no wait for a turn began before 0.
 const CLOCK_START: u64 = 1 << 40;
 
+#[derive(Default)]
 pub(crate) struct Data {
     /// Ordered, so that a key serves as a scan's cursor.
-    entries: BTreeMap<Key, Entry>,
+    entries: BTreeMap<Key, Kept>,
     expiries: BTreeSet<(Instant, Key)>,
     pub streams: StreamData,
-    indexes: Indexes,
+    /// The hashes that are written field by field. As records, each change would copy them.
+    maps: HashMap<Key, HashMap<Vec<u8>, Vec<u8>>>,
+    pub(super) sorted: HashMap<Key, SortedSet>,
     turns: HashMap<Key, Turn>,
     tracked: TrackedKeys,
-    epoch: Instant,
 }
 
 #[derive(Default)]
-struct Entry {
+struct Kept {
     record: Record,
     expires: Option<Instant>,
 }
 
-impl Default for Data {
-    fn default() -> Self {
-        Self {
-            entries: BTreeMap::new(),
-            expiries: BTreeSet::new(),
-            streams: StreamData::default(),
-            indexes: Indexes::default(),
-            turns: HashMap::default(),
-            tracked: TrackedKeys::default(),
-            epoch: Instant::now(),
-        }
-    }
+/// What a key can hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Hash,
+    SortedSet,
+    Stream,
 }
 
 impl Data {
@@ -61,10 +56,64 @@ impl Data {
     }
 
     pub fn read(&self, key: &Key) -> Record {
-        if self.streams.contains(key) {
-            return Record::other_type();
+        if let Some(entry) = self.entries.get(key) {
+            return entry.record.clone();
         }
-        self.entries.get(key).map(|entry| entry.record.clone()).unwrap_or_default()
+        match self.kind_of(key) {
+            Some(Kind::Hash) => self.maps[key].iter().collect(),
+            Some(_) => Record::other_type(),
+            None => Record::default(),
+        }
+    }
+
+    fn kind_of(&self, key: &Key) -> Option<Kind> {
+        if self.entries.contains_key(key) || self.maps.contains_key(key) {
+            Some(Kind::Hash)
+        } else if self.sorted.contains_key(key) {
+            Some(Kind::SortedSet)
+        } else {
+            self.streams.contains(key).then_some(Kind::Stream)
+        }
+    }
+
+    /// Fails if `key` holds anything but that `kind`.
+    pub(super) fn require(&self, key: &Key, kind: Kind) -> Result<()> {
+        let Some(other) = self.kind_of(key).filter(|it| *it != kind) else { return Ok(()) };
+        let name = |kind| match kind {
+            Kind::Hash => "an entity",
+            Kind::SortedSet => "a sorted set",
+            Kind::Stream => "a stream",
+        };
+        let message = format!("the key holds {}, not {}", name(other), name(kind));
+        Err(Error::at(key, ErrorKind::Unreadable, message))
+    }
+
+    pub(super) fn field(&self, key: &Key, field: &[u8]) -> Option<Vec<u8>> {
+        match self.maps.get(key) {
+            Some(map) => map.get(field).cloned(),
+            None => self.entries.get(key)?.record.get(field).map(<[u8]>::to_vec),
+        }
+    }
+
+    /// Sets a field, or removes it.
+    pub(super) fn set_field(&mut self, key: &Key, field: &[u8], value: Option<&[u8]>) {
+        if let Some(entry) = self.entries.get(key) {
+            let (mut record, mut patch) = (entry.record.clone(), Patch::default());
+            match value {
+                Some(value) => patch.set(field, value),
+                None => patch.remove(field),
+            }
+            record.apply(&patch);
+            return self.set_record(key, record);
+        }
+        let map = self.maps.entry(key.clone()).or_default();
+        match value {
+            Some(value) => map.insert(field.to_vec(), value.to_vec()),
+            None => map.remove(field),
+        };
+        if map.is_empty() {
+            self.maps.remove(key);
+        }
     }
 
     /// The record of each step.
@@ -89,77 +138,21 @@ impl Data {
         ScanPage { next: keys.get(PAGE_KEYS - 1).map(Key::to_string), keys }
     }
 
-    pub fn commit(&mut self, commit: &Commit) -> Result<CommitOutcome> {
-        commit.effects.iter().try_for_each(|effect| self.refuse_entity_at(effect.key()))?;
-        commit.check_takes(|_, take| self.streams.holds(take))?;
-        let records = self.records_of(commit);
-        let keys = commit.steps.iter().map(|step| &step.key);
-        let findings: Vec<_> = commit.steps.iter().map(|step| self.findings(step)).collect();
-        let outcome =
-            self.with_turns(keys, |turns, now| commit.judge(&records, &findings, turns, now));
-        if !outcome.is_applied() {
-            return Ok(outcome);
-        }
-        for ((step, record), findings) in commit.steps.iter().zip(records).zip(&findings) {
-            if step.action.result().is_some() {
-                self.set_record(&step.key, step.apply_to(&record));
-            }
-            self.set_ttl(&step.key, step.action.ttl());
-            self.index(step, findings);
-        }
-        for effect in &commit.effects {
-            match effect {
-                // Nothing is evicted here, so an expiry does no harm.
-                Effect::Lapse(lapse) => self.set_ttl(&lapse.record, Ttl::Set(lapse.after)),
-                effect => self.streams.apply(effect),
-            }
-        }
-        Ok(outcome)
-    }
-
-    pub fn refuse_entity_at(&self, stream: &Key) -> Result<()> {
-        if !self.entries.contains_key(stream) {
-            return Ok(());
-        }
-        Err(Error::at(stream, ErrorKind::Unreadable, "the key holds an entity, not a stream"))
-    }
-
-    pub fn look_up(&self, lookup: &Lookup<'_>) -> Found {
-        self.indexes.look_up(lookup, self.read(&lookup.keys.status), self.now())
-    }
-
-    fn findings(&self, step: &Step) -> Findings {
-        let Some(indexing) = &step.indexing else { return Findings::default() };
-        let (keys, (_, owner)) = (indexing.keys(&step.key), indexing.split(&step.key));
-        let claims = step.reindex().map(|it| it.claims.clone()).unwrap_or_default();
-        self.indexes.findings(&keys, self.read(&keys.status), owner, &claims)
-    }
-
-    fn index(&mut self, step: &Step, findings: &Findings) {
-        let Some(indexing) = &step.indexing else { return };
-        let mut spoilt = Patch::default();
-        indexing.spoils(&findings.status).for_each(|field| spoilt.remove(field));
-        if spoilt.changes().len() > 0
-            && let Some(status) = self.entries.get_mut(&indexing.keys(&step.key).status)
-        {
-            status.record.apply(&spoilt);
-        }
-        if let Some(reindex) = step.reindex() {
-            let expires = self.entries.get(&step.key).and_then(|entry| entry.expires);
-            let (keys, (_, owner)) = (indexing.keys(&step.key), indexing.split(&step.key));
-            self.indexes.apply(&keys, owner, reindex, expires.map(|at| self.millis(at)));
-        }
-    }
-
     pub fn turn(&mut self, request: &TurnRequest) -> TurnOutcome {
-        let outcome = self.with_turns(request.keys.iter(), |turns, now| request.judge(turns, now));
+        let mut outcome =
+            self.with_turns(request.names().iter(), |turns, now| request.judge(turns, now));
+        if let TurnOutcome::Granted { records, .. } = &mut outcome
+            && matches!(request.action, TurnAction::Claim(claim) if claim.wants_records)
+        {
+            records.extend(request.keys.iter().map(|key| self.read(key)));
+        }
         let now = self.now();
         self.turns.retain(|_, turn| turn.lapses_at() > now);
         outcome
     }
 
     /// Has `judge` decide on the turns of `keys`, and saves what it makes of them.
-    fn with_turns<'k, T>(
+    pub(super) fn with_turns<'k, T>(
         &mut self,
         keys: impl Iterator<Item = &'k Key> + Clone,
         judge: impl FnOnce(&mut [Turn], u64) -> T,
@@ -177,19 +170,22 @@ impl Data {
         outcome
     }
 
-    fn now(&self) -> u64 {
-        self.millis(Instant::now())
+    /// The time since this data was made.
+    pub fn clock(&self) -> Duration {
+        self.streams.now()
     }
 
-    fn millis(&self, at: Instant) -> u64 {
-        CLOCK_START + (at - self.epoch).as_millis() as u64
+    /// The same as turns have it.
+    fn now(&self) -> u64 {
+        CLOCK_START + self.clock().as_millis() as u64
     }
 
     /// Leaves the expiry of a record that stays present, as `HSET` does.
     pub fn set_record(&mut self, key: &Key, record: Record) {
         self.tracked.notify(key);
         self.streams.remove(key);
-        self.indexes.remove(key);
+        self.maps.remove(key);
+        self.sorted.remove(key);
         if record.is_absent() {
             self.set_ttl(key, Ttl::Remove);
             self.entries.remove(key);
@@ -198,7 +194,7 @@ impl Data {
         }
     }
 
-    fn set_ttl(&mut self, key: &Key, ttl: Ttl) {
+    pub(super) fn set_ttl(&mut self, key: &Key, ttl: Ttl) {
         let expires = match ttl {
             Ttl::Keep => return,
             Ttl::Set(ttl) => Some(Instant::now() + ttl),

@@ -7,10 +7,10 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::MemoryBackend;
-use super::stream::{Group, Stream, within_read_bytes};
+use super::data::Kind;
+use super::stream::{GroupData, Stream, within_read_bytes};
 use crate::backend::{
-    Delayed, Feed, Mark, Owner, Pending, PendingFilter, Reassignment, Streams, Survey, Trim,
-    Trimmed,
+    Feed, Mark, Owner, Pending, PendingFilter, Reassignment, Streams, Survey, Trim, Trimmed,
 };
 use crate::model::{Entry, EntryId, Error, ErrorKind, Key, Result};
 
@@ -19,7 +19,7 @@ impl MemoryBackend {
     fn with_group<T>(
         &self,
         feed: &Feed,
-        operation: impl FnOnce(&Stream, &mut Group) -> T,
+        operation: impl FnOnce(&Stream, &mut GroupData) -> T,
     ) -> Result<T> {
         let missing = || Error::at(&feed.stream, ErrorKind::Unavailable, "the group is missing");
         let mut data = self.reach()?;
@@ -35,7 +35,7 @@ impl MemoryBackend {
 impl Streams for MemoryBackend {
     async fn create_group(&self, feed: &Feed, was_lost: bool) -> Result<()> {
         let mut data = self.reach()?;
-        data.refuse_entity_at(&feed.stream)?;
+        data.require(&feed.stream, Kind::Stream)?;
         let stream = data.streams.streams.entry(feed.stream.clone()).or_default();
         stream.groups.entry(Arc::clone(&feed.group)).or_default();
         if was_lost {
@@ -47,14 +47,13 @@ impl Streams for MemoryBackend {
     async fn delete_group(&self, feed: &Feed) -> Result<()> {
         let data = &mut self.reach()?.streams;
         data.streams.get_mut(&feed.stream).map(|stream| stream.groups.remove(&feed.group));
-        data.remove(&feed.dead_letters);
-        data.remove(&feed.replays);
+        feed.own_streams.iter().for_each(|key| data.remove(key));
         Ok(())
     }
 
     async fn survey(&self, feed: &Feed, sample: usize) -> Result<Survey> {
-        let data = &self.reach()?.streams;
-        let (now, schedule) = (data.now(), data.schedules.get(&feed.schedule));
+        let all = self.reach()?;
+        let (data, now, schedule) = (&all.streams, all.clock(), all.sorted.get(&feed.schedule));
         let length = |key| data.streams.get(key).map_or(0, |it| it.entries.len() as u64);
         let last = |key| Some(*data.streams.get(key)?.entries.last_key_value()?.0);
         let stream = data.streams.get(&feed.stream);
@@ -67,16 +66,15 @@ impl Streams for MemoryBackend {
         let sample: Vec<_> = pending.take(sample).collect();
         let oldest = sample.first().map(|it| it.id).or(first_fresh);
         let age = oldest.map_or(0, |id| now.as_millis() as u64 - id.millis);
-        let first_due = schedule.and_then(|it| Some(it.by_time.first()?.0));
+        let first_due = schedule.and_then(|it| Some(it.iter().next()?.0));
         Ok(Survey {
             bell: last(&feed.bell).unwrap_or_default(),
             clock: now.as_nanos() as u64,
             millis: now.as_millis() as u64,
             next_due: first_due.map(|at| at.saturating_sub(now)),
-            delayed: schedule.map_or(0, |it| it.by_time.len() as u64),
+            delayed: schedule.map_or(0, |it| it.len() as u64),
             length: length(&feed.stream),
-            dead_letters: length(&feed.dead_letters),
-            replays: length(&feed.replays),
+            own_lengths: feed.own_streams.each_ref().map(length),
             groups: stream.map_or(0, |stream| stream.groups.len()),
             given,
             fresh: length(&feed.stream) - given_count as u64,
@@ -136,7 +134,7 @@ impl Streams for MemoryBackend {
         let is_paused = stream.paused_until.is_some_and(|until| Instant::now() < until);
         let owed_from = stream.owed_from().filter(|_| !is_paused && !stream.entries.is_empty());
         let Some(owed_from) = owed_from else { return Ok(None) };
-        let owed = |group: &Group| group.pending.len() + stream.after(group.given).count();
+        let owed = |group: &GroupData| group.pending.len() + stream.after(group.given).count();
         let (before, owed) = (stream.entries.len(), stream.groups.values().map(owed).max());
         let surplus = before.saturating_sub(owed.unwrap_or(0) + trim.keep as usize);
         let entries = &mut stream.entries;
@@ -146,10 +144,10 @@ impl Streams for MemoryBackend {
         Ok(Some(Trimmed { owed_from, removed: (before - entries.len()) as u64 }))
     }
 
-    async fn due(&self, schedule: &Key, clock: u64, count: usize) -> Result<Vec<Delayed>> {
+    async fn due(&self, schedule: &Key, clock: u64, count: usize) -> Result<Vec<Vec<u8>>> {
         let data = self.reach()?;
-        let due = data.streams.due(schedule, Duration::from_nanos(clock)).take(count);
-        Ok(within_read_bytes(due, |message| message.0.len()))
+        let due = data.due(schedule, Duration::from_nanos(clock)).take(count);
+        Ok(within_read_bytes(due.map(|(_, member)| member.to_vec()), Vec::len))
     }
 
     async fn entries(&self, mark: &Mark, count: usize) -> Result<Vec<Entry>> {

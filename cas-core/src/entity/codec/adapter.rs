@@ -2,9 +2,19 @@
 
 use std::marker::PhantomData;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserializer, Serialize, Serializer};
 
-use super::format::Storable;
+/// A type that can be a field of an entity.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be stored in an entity",
+    label = "needs `Serialize` and `Deserialize`",
+    note = "derive both from serde, or leave the field out with `#[versioned(skip)]`"
+)]
+pub trait Storable: Serialize + DeserializeOwned {}
+
+#[diagnostic::do_not_recommend]
+impl<V: Serialize + DeserializeOwned> Storable for V {}
 
 /// Serializes and deserializes the values of one field.
 pub trait Adapter {

@@ -3,14 +3,23 @@
 use std::borrow::Borrow;
 
 use super::baseline::Baseline;
+use super::decode::id_fields;
 use super::flatten::{Parts, Transition};
-use super::reader::{Reader, id_fields};
+use super::reader::Reader;
 use super::room::room_for;
 use super::unpacked::Unpacked;
 use super::writer::{Origin, Writer};
 use super::{SCHEMA_FIELD, SHAPE_FIELD, key_of};
-use crate::entity::{Layout, Rewrite, Schema, Versioned};
+use crate::entity::{Layout, Schema, Versioned};
 use crate::model::{Error, ErrorKind, Key, Patch, Record, Result};
+
+/// When a write stores anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rewrite {
+    IfChanged,
+    /// Also if the record has an older schema, holds an alias, or lacks a field that has a default.
+    IfBehind,
+}
 
 /// Remembers the old value while a closure runs.
 ///

@@ -3,7 +3,6 @@ use std::fmt;
 
 use serde::{de, ser};
 
-use super::stray::Stray;
 use super::{MAX_DEPTH, MAX_KEY_LEN};
 use crate::model::{Error, ErrorKind, Key};
 
@@ -38,6 +37,15 @@ pub enum Flaw {
     Stray(Stray),
     /// A flattened member has a name that is not its to use.
     NameTaken,
+}
+
+/// A stored name that no field has, and that plainly stands for one.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Stray {
+    /// `creditCents` for `credit_cents`.
+    Respelt(Box<str>),
+    /// `address.city` or `tags.[0]`, as Spring Data stores structs and lists.
+    Part(Box<str>),
 }
 
 impl Flaw {

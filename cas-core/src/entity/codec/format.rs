@@ -1,7 +1,7 @@
 //! What every format offers, and the check that makes each of them faithful.
 
-use serde::de::{DeserializeOwned, Visitor};
-use serde::{Deserializer, Serialize, forward_to_deserialize_any};
+use serde::de::Visitor;
+use serde::{Deserializer, forward_to_deserialize_any};
 
 use super::Buffer;
 use super::adapter::{Adapter, Through};
@@ -11,17 +11,6 @@ use super::rules::{Fallback, Rules};
 use super::spelling::{loses_digits, proposals};
 use super::trace::{trace, trace_within};
 use crate::model::Result;
-
-/// A type that can be a field of an entity.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be stored in an entity",
-    label = "needs `Serialize` and `Deserialize`",
-    note = "derive both from serde, or leave the field out with `#[versioned(skip)]`"
-)]
-pub trait Storable: Serialize + DeserializeOwned {}
-
-#[diagnostic::do_not_recommend]
-impl<V: Serialize + DeserializeOwned> Storable for V {}
 
 /// Is shown each stored field of an entity, in the order of the schema.
 pub trait FieldVisitor {

@@ -59,12 +59,12 @@ pub(super) struct Limits<'a> {
 
 impl<'a> Limits<'a> {
     /// Puts a deserializer, or any part of serde's protocol, under these limits.
-    pub(super) fn on<T>(self, inner: T) -> Guard<'a, T> {
-        Guard { inner, limits: self }
+    pub(super) fn on<T>(self, inner: T) -> Guarded<'a, T> {
+        Guarded { inner, limits: self }
     }
 
     /// Goes down one level, to contents that claim `len` elements.
-    fn enter<T, E: Error>(self, inner: T, len: Option<usize>) -> Result<Guard<'a, T>, E> {
+    fn enter<T, E: Error>(self, inner: T, len: Option<usize>) -> Result<Guarded<'a, T>, E> {
         let Some(depth) = self.depth.checked_sub(1) else {
             self.notes.too_deep.set(true);
             return Err(E::custom("too deep"));
@@ -77,7 +77,7 @@ impl<'a> Limits<'a> {
 }
 
 /// Behaves as `inner` does, and passes its limits on to whatever `inner` hands out.
-pub(super) struct Guard<'a, T> {
+pub(super) struct Guarded<'a, T> {
     inner: T,
     limits: Limits<'a>,
 }
@@ -91,7 +91,7 @@ macro_rules! forward_requests {
     )*};
 }
 
-impl<'de, D: Deserializer<'de>> Deserializer<'de> for Guard<'_, D> {
+impl<'de, D: Deserializer<'de>> Deserializer<'de> for Guarded<'_, D> {
     type Error = D::Error;
 
     forward_requests! {
@@ -133,7 +133,7 @@ macro_rules! forward_scalars {
     )*};
 }
 
-impl<'de, V: Visitor<'de>> Visitor<'de> for Guard<'_, V> {
+impl<'de, V: Visitor<'de>> Visitor<'de> for Guarded<'_, V> {
     type Value = V::Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -177,7 +177,7 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Guard<'_, V> {
     }
 }
 
-impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Guard<'_, S> {
+impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Guarded<'_, S> {
     type Value = S::Value;
 
     fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<S::Value, D::Error> {
@@ -185,7 +185,7 @@ impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Guard<'_, S> {
     }
 }
 
-impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Guard<'_, A> {
+impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Guarded<'_, A> {
     type Error = A::Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(
@@ -200,7 +200,7 @@ impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Guard<'_, A> {
     }
 }
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Guard<'_, A> {
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for Guarded<'_, A> {
     type Error = A::Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(
@@ -219,9 +219,9 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Guard<'_, A> {
     }
 }
 
-impl<'a, 'de, A: EnumAccess<'de>> EnumAccess<'de> for Guard<'a, A> {
+impl<'a, 'de, A: EnumAccess<'de>> EnumAccess<'de> for Guarded<'a, A> {
     type Error = A::Error;
-    type Variant = Guard<'a, A::Variant>;
+    type Variant = Guarded<'a, A::Variant>;
 
     fn variant_seed<S: DeserializeSeed<'de>>(
         self,
@@ -232,7 +232,7 @@ impl<'a, 'de, A: EnumAccess<'de>> EnumAccess<'de> for Guard<'a, A> {
     }
 }
 
-impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Guard<'_, A> {
+impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Guarded<'_, A> {
     type Error = A::Error;
 
     fn unit_variant(self) -> Result<(), A::Error> {

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use serde::Serialize;
 
+use super::blur::{Blur, Detail};
 use super::flaw::Flaw;
 use super::trace::loose_trace;
 
@@ -21,14 +22,6 @@ pub(super) struct Likeness {
     floats: Vec<f64>,
 }
 
-/// How much of a value its likeness shows.
-#[derive(Clone, Copy)]
-pub(super) enum Detail {
-    Full,
-    /// Strings are all alike.
-    WithoutText,
-}
-
 impl Likeness {
     pub fn of(value: &impl Serialize, detail: Detail) -> Result<Self, Flaw> {
         let blur = Blur { detail, floats: RefCell::default() };
@@ -43,31 +36,5 @@ impl PartialEq for Likeness {
     fn eq(&self, other: &Self) -> bool {
         let close = |(a, b): (&f64, &f64)| (a - b).abs() <= a.abs() * TOLERANCE;
         self.trace == other.trace && self.floats.iter().zip(&other.floats).all(close)
-    }
-}
-
-/// Says what a loose trace holds in place of a scalar.
-pub(super) struct Blur {
-    detail: Detail,
-    floats: RefCell<Vec<f64>>,
-}
-
-impl Blur {
-    #[cold]
-    pub fn text<'t>(&self, text: &'t str) -> &'t str {
-        let is_zero = |digits: &&str| digits.bytes().all(|byte| matches!(byte, b'0' | b'.'));
-        match self.detail {
-            Detail::Full => text.strip_prefix('-').filter(is_zero).unwrap_or(text),
-            Detail::WithoutText => "",
-        }
-    }
-
-    #[cold]
-    pub fn float(&self, number: f64) -> f64 {
-        if !number.is_finite() {
-            return number;
-        }
-        self.floats.borrow_mut().push(number);
-        0.0
     }
 }

@@ -9,6 +9,8 @@ mod adapter;
 mod baseline;
 #[cfg(feature = "bincode")]
 mod bincode;
+mod blur;
+mod decode;
 mod draft;
 mod flatten;
 mod flaw;
@@ -16,8 +18,10 @@ mod format;
 mod guard;
 mod id;
 mod json;
+mod json_text;
 mod likeness;
 mod message;
+mod packed;
 mod reader;
 mod result;
 mod room;
@@ -35,12 +39,13 @@ mod upgrade;
 mod versioning;
 mod writer;
 
-pub use adapter::{Adapts, Own, Through, With};
+pub use adapter::{Adapts, Own, Storable, Through, With};
 pub(crate) use baseline::rough_size;
 #[cfg(feature = "bincode")]
 pub use bincode::{Bincode, JsonInBincode};
-pub(crate) use draft::Draft;
-pub use format::{FieldVisitor, Storable};
+pub(crate) use decode::decode;
+pub(crate) use draft::{Draft, Rewrite};
+pub use format::FieldVisitor;
 pub(crate) use id::{
     KeyKind, escape_hash_tag, escape_text, ids_in, is_misplaced, is_reserved_key, key_in, key_kind,
     key_of, keys_begin, leading_scopes, may_hold_another, refuse_misplaced, refuse_other_entity,
@@ -48,9 +53,8 @@ pub(crate) use id::{
 };
 pub use id::{KeyWriter, spelling};
 pub use json::Json;
-pub(crate) use message::{decode_message, encode_message};
+pub(crate) use message::{MESSAGE_FIELD, decode_message, encode_message};
 pub use reader::Reader;
-pub(crate) use reader::decode;
 pub(crate) use result::{decode_result, encode_result, has_result};
 pub(crate) use room::{allow_size, largest_limit};
 pub use rules::{Abilities, Lacking, Rules};

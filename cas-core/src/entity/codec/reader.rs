@@ -1,38 +1,25 @@
-//! Builds an entity from its record.
+//! The state of one read of a record. The methods that need the entity's type are in `decode`.
 
-use super::adapter::Adapter;
-use super::flatten::{self, Parts};
-use super::flaw::Flaw;
-use super::format::{Format, absent};
-use super::guard::Notes;
-use super::rules::Fallback;
-use super::unpacked::{Unpacked, packed, unreadable_pack};
-use super::{id, stray};
-use crate::entity::{Layout, Schema, Versioned};
-use crate::model::{Error, ErrorKind, Key, Record, Result};
-
-/// The entity in a record that is present.
-pub(crate) fn decode<T: Versioned>(namespace: &str, key: &Key, record: &Record) -> Result<T> {
-    let unpacked = Unpacked::open(&T::SCHEMA, key, record)?;
-    let fields = unpacked.as_ref().map_or(record, |unpacked| &unpacked.fields);
-    Reader::new(&T::SCHEMA, namespace, key, fields)?.read()
-}
+use super::flatten::Parts;
+use super::packed::{packed, unreadable_pack};
+use crate::entity::{Layout, Schema};
+use crate::model::{Key, Record, Result};
 
 /// Hands an entity's fields to the code that the derive generates.
 #[derive(Debug)]
 pub struct Reader<'a> {
-    schema: &'static Schema,
-    namespace: &'a str,
-    key: &'a Key,
-    source: Source<'a>,
-    filled_gaps: bool,
-    foreign: bool,
+    pub(super) schema: &'static Schema,
+    pub(super) namespace: &'a str,
+    pub(super) key: &'a Key,
+    pub(super) source: StoredFields<'a>,
+    pub(super) filled_gaps: bool,
+    pub(super) foreign: bool,
     /// The members of the open flattened fields so far, which later ones are not shown.
-    taken: Option<Parts>,
+    pub(super) taken: Option<Parts>,
 }
 
 #[derive(Debug)]
-enum Source<'a> {
+pub(super) enum StoredFields<'a> {
     /// For a wide entity, with the place in it of each field's own name.
     Named(&'a Record, Vec<Option<usize>>),
     /// The part of a bincode entity that has yet to be read.
@@ -48,26 +35,15 @@ impl<'a> Reader<'a> {
         fields: &'a Record,
     ) -> Result<Self> {
         let source = match schema.layout {
-            Layout::Hash | Layout::Json => Source::Named(
+            Layout::Hash | Layout::Json => StoredFields::Named(
                 fields,
                 if is_wide(schema) { places(schema, fields) } else { Vec::new() },
             ),
             Layout::Bincode { .. } => {
-                Source::Sequence(packed(fields).map_err(|flaw| unreadable_pack(key, flaw))?)
+                StoredFields::Sequence(packed(fields).map_err(|flaw| unreadable_pack(key, flaw))?)
             }
         };
         Ok(Self { schema, namespace, key, source, filled_gaps: false, foreign: false, taken: None })
-    }
-
-    pub(super) fn read<T: Versioned>(&mut self) -> Result<T> {
-        let entity = T::__read(self)?;
-        if let Source::Sequence([_, ..]) = self.source {
-            return Err(unreadable_pack(self.key, Flaw::Trailing));
-        }
-        if !id::is_key_of(self.namespace, self.key, &entity) {
-            return Err(self.foreign_id());
-        }
-        Ok(entity)
     }
 
     /// Whether a field came from its default or from the key, so that a write has to store it.
@@ -79,76 +55,10 @@ impl<'a> Reader<'a> {
     pub(super) fn saw_foreign(&self) -> bool {
         self.foreign
     }
-
-    /// Reads the field at `index` of `T`, which is stored in format `F`.
-    #[inline]
-    pub fn field<T: Versioned, F: Format, A: Adapter>(
-        &mut self,
-        index: usize,
-        default: Fallback<A::Value>,
-    ) -> Result<A::Value> {
-        let (spec, notes) = (&T::SCHEMA.fields[index], Notes::default());
-        let (name, value) = match &mut self.source {
-            Source::Sequence(rest) => (spec.name, F::take::<A>(rest, &notes)),
-            &mut Source::Named(fields, ref places) => {
-                let found = match const { is_wide(&T::SCHEMA) } && spec.aliases.is_empty() {
-                    true => places[index].and_then(|at| Some((spec.name, fields.value_at(at)?))),
-                    false => spec.find(fields),
-                };
-                match found {
-                    Some((name, bytes)) => (name, F::decode::<A>(bytes, &notes)),
-                    None => (spec.name, self.fill_gap::<T, A>(index, fields, default)),
-                }
-            }
-        };
-        self.foreign |= notes.may_be_foreign();
-        value.map_err(|flaw| flaw.unreadable::<A::Value>(self.key, name))
-    }
-
-    /// Reads the flattened field at `index`.
-    pub fn flattened<A: Adapter>(&mut self, index: usize) -> Result<A::Value> {
-        let value = match self.source {
-            Source::Named(fields, _) => {
-                flatten::read::<A>(self.schema, index, fields, self.taken.get_or_insert_default())
-            }
-            Source::Sequence(_) => Err(Flaw::Invalid.into()),
-        };
-        let name = self.schema.fields[index].name;
-        value.map_err(|miss| miss.report::<A::Value>(self.key, ErrorKind::Unreadable, name))
-    }
-
-    #[inline(never)]
-    fn fill_gap<T: Versioned, A: Adapter>(
-        &mut self,
-        index: usize,
-        fields: &Record,
-        default: Fallback<A::Value>,
-    ) -> Result<A::Value, Flaw> {
-        let schema = &T::SCHEMA;
-        let position = schema.id.iter().position(|part| part.field == index);
-        self.filled_gaps |= position.is_some() || default.is_some();
-        if let Some(position) = position {
-            let part = id::part_of::<A>(schema, self.namespace, self.key, position);
-            return part.ok_or(Flaw::Missing);
-        }
-        match stray::first(schema, &schema.fields[index], fields) {
-            Some(stray) => Err(Flaw::Stray(stray)),
-            None => absent::<A>(default),
-        }
-    }
-
-    #[cold]
-    fn foreign_id(&self) -> Error {
-        let mut message = format!("the id in {} is not the id in the key", id_fields(self.schema));
-        if self.schema.pattern.is_none() && self.key.as_str().contains('%') {
-            message += "; if keys hold ids without escapes, give their pattern with `key`";
-        }
-        Error::at(self.key, ErrorKind::Unreadable, message)
-    }
 }
 
 /// Whether finding all fields in one pass is quicker than a search for each.
-const fn is_wide(schema: &Schema) -> bool {
+pub(super) const fn is_wide(schema: &Schema) -> bool {
     schema.fields.len() > 16
 }
 
@@ -158,11 +68,4 @@ fn places(schema: &Schema, fields: &Record) -> Vec<Option<usize>> {
     let mut places = vec![None; schema.fields.len()];
     indexes.zip(found).for_each(|(index, place)| places[index] = place);
     places
-}
-
-/// Names the id fields for a message.
-pub(super) fn id_fields(schema: &Schema) -> String {
-    let names: Vec<_> = schema.id.iter().map(|part| schema.fields[part.field].name).collect();
-    let noun = if names.len() == 1 { "field" } else { "fields" };
-    format!("{noun} `{}`", names.join("`, `"))
 }

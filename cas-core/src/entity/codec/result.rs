@@ -2,9 +2,9 @@
 
 use std::any::type_name;
 
-use super::adapter::Own;
+use super::adapter::{Own, Storable};
 use super::flaw::Flaw;
-use super::format::{Format, Storable};
+use super::format::Format;
 use super::guard::Notes;
 use super::room::{largest_limit, room_for};
 use super::rules::Rules;

@@ -3,8 +3,9 @@
 use std::marker::PhantomData;
 
 use super::adapter::{Adapter, Through};
+use super::blur::Detail;
 use super::flaw::Flaw;
-use super::likeness::{Detail, Likeness};
+use super::likeness::Likeness;
 use super::trace::trace;
 
 /// Makes the value of a field that is not stored, if the field has a `default`.

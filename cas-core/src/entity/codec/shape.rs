@@ -29,8 +29,8 @@ pub enum Shape {
 #[inline]
 pub fn shape_of<A: Adapter>() -> Shape {
     match guard::limit(0, &Notes::default(), |limits| A::deserialize(limits.on(Probe))) {
-        Err(Answer(Some(shape))) => shape,
-        Err(Answer(None)) if !is_ambiguous::<A>() => Shape::Scalar,
+        Err(ProbeResult(Some(shape))) => shape,
+        Err(ProbeResult(None)) if !is_ambiguous::<A>() => Shape::Scalar,
         _ => Shape::Open,
     }
 }
@@ -39,24 +39,24 @@ struct Probe;
 
 /// What the probe found, if the type told. It travels as an error, for want of a value.
 #[derive(Debug)]
-struct Answer(Option<Shape>);
+struct ProbeResult(Option<Shape>);
 
 macro_rules! answers {
     ($($shape:ident: $($method:ident($($ty:ty),*))*;)*) => {$($(
-        fn $method<V: Visitor<'de>>(self, $(_: $ty,)* _: V) -> Result<V::Value, Answer> {
-            Err(Answer(Some(Shape::$shape)))
+        fn $method<V: Visitor<'de>>(self, $(_: $ty,)* _: V) -> Result<V::Value, ProbeResult> {
+            Err(ProbeResult(Some(Shape::$shape)))
         }
     )*)*};
 }
 
 impl<'de> Deserializer<'de> for Probe {
-    type Error = Answer;
+    type Error = ProbeResult;
 
-    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Answer> {
-        Err(Answer(None))
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, ProbeResult> {
+        Err(ProbeResult(None))
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Answer> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ProbeResult> {
         visitor.visit_some(self)
     }
 
@@ -64,7 +64,7 @@ impl<'de> Deserializer<'de> for Probe {
         self,
         _: &str,
         visitor: V,
-    ) -> Result<V::Value, Answer> {
+    ) -> Result<V::Value, ProbeResult> {
         visitor.visit_newtype_struct(self)
     }
 
@@ -73,8 +73,8 @@ impl<'de> Deserializer<'de> for Probe {
         _: &str,
         members: &'static [&'static str],
         _: V,
-    ) -> Result<V::Value, Answer> {
-        Err(Answer(Some(Shape::Members(members))))
+    ) -> Result<V::Value, ProbeResult> {
+        Err(ProbeResult(Some(Shape::Members(members))))
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -82,8 +82,8 @@ impl<'de> Deserializer<'de> for Probe {
         _: &str,
         variants: &'static [&'static str],
         _: V,
-    ) -> Result<V::Value, Answer> {
-        Err(Answer(Some(Shape::Variants(variants))))
+    ) -> Result<V::Value, ProbeResult> {
+        Err(ProbeResult(Some(Shape::Variants(variants))))
     }
 
     answers! {
@@ -98,22 +98,22 @@ impl<'de> Deserializer<'de> for Probe {
     }
 }
 
-impl From<Flaw> for Answer {
+impl From<Flaw> for ProbeResult {
     fn from(_: Flaw) -> Self {
         Self(Some(Shape::Open))
     }
 }
 
-impl de::Error for Answer {
+impl de::Error for ProbeResult {
     fn custom<T: fmt::Display>(_: T) -> Self {
         Self(None)
     }
 }
 
-impl fmt::Display for Answer {
+impl fmt::Display for ProbeResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the type reads {:?}", self.0)
     }
 }
 
-impl error::Error for Answer {}
+impl error::Error for ProbeResult {}

@@ -2,18 +2,10 @@
 //!
 //! Such a field must not read as its default: the next write would store a rival beside it.
 
+use super::flaw::Stray;
 use super::shape::Shape;
 use crate::entity::{FieldSpec, Schema};
 use crate::model::Record;
-
-/// A stored name that no field has, and that plainly stands for one.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Stray {
-    /// `creditCents` for `credit_cents`.
-    Respelt(Box<str>),
-    /// `address.city` or `tags.[0]`, as Spring Data stores structs and lists.
-    Part(Box<str>),
-}
 
 /// A name in `fields` that stands for the field `spec`, or for a missing member of it.
 #[inline]

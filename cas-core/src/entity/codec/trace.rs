@@ -7,8 +7,8 @@
 use serde::ser::{self, Serialize, Serializer};
 
 use super::MAX_DEPTH;
+use super::blur::Blur;
 use super::flaw::Flaw;
-use super::likeness::Blur;
 use crate::model::same;
 
 /// Appends the trace of `value`, which is never empty, to `out`.
@@ -35,7 +35,7 @@ pub(super) fn trace_within<V: Serialize>(
 /// Whether `expected` is the trace of `value`. This copies nothing.
 #[inline]
 pub(super) fn has_trace<V: Serialize>(value: &V, expected: &[u8]) -> bool {
-    let mut rest = Expected(Some(expected));
+    let mut rest = ExpectedTrace(Some(expected));
     let traced = value.serialize(Tracer { out: &mut rest, depth: MAX_DEPTH, loose: None });
     traced.is_ok() && rest.0.is_some_and(<[u8]>::is_empty)
 }
@@ -109,9 +109,9 @@ impl Sink for Capped<'_> {
 
 /// The rest of a trace, until something else comes. That is no error, which a `Serialize` written by
 /// hand might ignore or unwrap.
-struct Expected<'a>(Option<&'a [u8]>);
+struct ExpectedTrace<'a>(Option<&'a [u8]>);
 
-impl Sink for Expected<'_> {
+impl Sink for ExpectedTrace<'_> {
     #[inline(always)]
     fn put(&mut self, bytes: &[u8]) {
         self.0 = match self.0.and_then(|rest| rest.split_at_checked(bytes.len())) {

@@ -1,8 +1,10 @@
 //! Hides layouts and old schemas: in between, every entity is a current record of named fields.
 
-use super::flaw::Flaw;
+use parking_lot::Mutex;
+
+use super::packed::{members, pack, unreadable_pack};
 use super::versioning::schema_number;
-use super::{Buffer, PACKED_FIELD, SHAPE_FIELD, Upgrade, json};
+use super::{Buffer, PACKED_FIELD, SHAPE_FIELD, Upgrade};
 use crate::entity::{Layout, Schema};
 use crate::model::{Error, ErrorKind, Key, Patch, Record, Result};
 
@@ -35,8 +37,18 @@ impl Unpacked {
         };
         let mut unpacked =
             Box::new(Self { fields, upgraded: upgrade.is_some(), ..Self::default() });
-        if let Some(upgrade) = upgrade {
-            Upgrade::run(upgrade, schema, key, number, &mut unpacked)?;
+        if let Some(function) = upgrade {
+            let upgrade = Upgrade {
+                layout: schema.layout,
+                specs: schema.fields,
+                counter: schema.counter,
+                key,
+                from: number,
+                fields: &mut unpacked.fields,
+                edits: &mut unpacked.edits,
+                touched: Mutex::default(),
+            };
+            unpacked.touched = upgrade.run(function)?;
             check_shape(schema, key, &unpacked.fields)?;
         }
         Ok(Some(unpacked))
@@ -49,12 +61,6 @@ impl Unpacked {
         })
     }
 
-    /// Makes `edits` part of these fields.
-    pub(super) fn edit(&mut self, edits: Patch) {
-        self.fields.apply(&edits);
-        self.edits.extend(edits);
-    }
-
     /// The patch that stores these fields, with `changes` made to them.
     pub(super) fn close(mut self, schema: &Schema, changes: Patch) -> Patch {
         if !matches!(schema.layout, Layout::Json) {
@@ -63,26 +69,11 @@ impl Unpacked {
         }
         self.fields.apply(&changes);
         let mut object = Buffer::new();
-        json::pack(&self.fields, schema.fields, &mut object);
+        pack(&self.fields, schema.fields, &mut object);
         let mut patch = Patch::default();
         patch.set(PACKED_FIELD, &object);
         patch
     }
-}
-
-/// The bytes of a packed entity.
-pub(super) fn packed(record: &Record) -> Result<&[u8], Flaw> {
-    record.get(PACKED_FIELD).ok_or(Flaw::Missing)
-}
-
-#[cold]
-pub(super) fn unreadable_pack(key: &Key, flaw: Flaw) -> Error {
-    let message = format!("field `{PACKED_FIELD}` (the packed entity) {flaw}");
-    Error::at(key, ErrorKind::Unreadable, message)
-}
-
-pub(super) fn members(record: &Record) -> Result<Record, Flaw> {
-    json::unpack(packed(record)?)
 }
 
 /// bincode would happily read one struct's bytes as another's.

@@ -6,15 +6,14 @@ use serde::de::DeserializeOwned;
 
 #[cfg(feature = "bincode")]
 use super::Bincode;
-use super::adapter::Own;
+use super::adapter::{Own, Storable};
 use super::flaw::Flaw;
-use super::format::{Format, Storable, absent};
+use super::format::{Format, absent};
 use super::guard::Notes;
 use super::rules::Rules;
-use super::unpacked::Unpacked;
 use super::{Buffer, Json, Text};
-use crate::entity::{FieldSpec, Layout, Schema};
-use crate::model::{Error, ErrorKind, Key, Patch, Result};
+use crate::entity::{FieldSpec, Layout};
+use crate::model::{Error, ErrorKind, Key, Patch, Record, Result};
 
 /// A record of an older schema, which an upgrade function brings up to date.
 ///
@@ -41,30 +40,30 @@ use crate::model::{Error, ErrorKind, Key, Patch, Result};
 /// }
 /// ```
 pub struct Upgrade<'a> {
-    schema: &'static Schema,
-    key: &'a Key,
-    from: u32,
-    unpacked: &'a mut Unpacked,
-    /// The names that it has used, which the commit must check.
-    touched: Mutex<Vec<String>>,
+    pub(super) layout: Layout,
+    pub(super) specs: &'static [FieldSpec],
+    pub(super) counter: Option<&'static str>,
+    pub(super) key: &'a Key,
+    pub(super) from: u32,
+    pub(super) fields: &'a mut Record,
+    /// What the upgrade function has done to `fields` so far.
+    pub(super) edits: &'a mut Patch,
+    /// The names that the upgrade function has used, which the commit must check.
+    pub(super) touched: Mutex<Vec<String>>,
 }
 
-impl<'a> Upgrade<'a> {
-    /// Runs `function`. Whatever it fails with, the record is unreadable to the caller.
+impl Upgrade<'_> {
+    /// Runs `function`, and returns the names that it used. Any error makes the record unreadable.
     pub(super) fn run(
+        mut self,
         function: fn(&mut Upgrade<'_>) -> Result<()>,
-        schema: &'static Schema,
-        key: &'a Key,
-        from: u32,
-        unpacked: &'a mut Unpacked,
-    ) -> Result<()> {
-        let mut upgrade = Self { schema, key, from, unpacked, touched: Mutex::default() };
-        let outcome = function(&mut upgrade);
-        upgrade.unpacked.touched = upgrade.touched.into_inner();
-        outcome.map_err(|error| {
+    ) -> Result<Vec<String>> {
+        let (key, from) = (self.key, self.from);
+        function(&mut self).map_err(|error| {
             let message = format!("the upgrade from schema {from} failed: {}", error.message());
             Error::at(key, ErrorKind::Unreadable, message)
-        })
+        })?;
+        Ok(self.touched.into_inner())
     }
 
     /// The schema number of the stored record: 1 unless a build with a higher one wrote it.
@@ -145,7 +144,7 @@ impl<'a> Upgrade<'a> {
     {
         use super::{PACKED_FIELD, SHAPE_FIELD};
 
-        let Layout::Bincode { fingerprint } = self.schema.layout else {
+        let Layout::Bincode { fingerprint } = self.layout else {
             return Err(self.misuse("`repack` is for entities packed in bincode; use `set`"));
         };
         let new = convert(self.read::<Bincode, Old>(PACKED_FIELD)?);
@@ -155,31 +154,31 @@ impl<'a> Upgrade<'a> {
         let mut edits = Patch::default();
         edits.set(PACKED_FIELD, &packed);
         edits.set(SHAPE_FIELD, fingerprint.as_bytes());
-        self.unpacked.edit(edits);
+        self.edit(edits);
         Ok(())
     }
 
     fn named_layout(&self) -> Result<Layout> {
-        match self.schema.layout {
+        match self.layout {
             Layout::Bincode { .. } => Err(self.misuse("packed bincode has no names; use `repack`")),
             layout => Ok(layout),
         }
     }
 
     fn spec(&self, name: &str) -> Option<&'static FieldSpec> {
-        self.schema.fields.iter().find(|spec| spec.name == name && !spec.flatten)
+        self.specs.iter().find(|spec| spec.name == name && !spec.flatten)
     }
 
     fn touch(&self, name: &str) {
         // The members of packed JSON are all in one hash field.
-        if !matches!(self.schema.layout, Layout::Json) {
+        if !matches!(self.layout, Layout::Json) {
             self.touched.lock().push(name.into());
         }
     }
 
     fn read<F: Format, V: Storable>(&self, name: &str) -> Result<V> {
         self.touch(name);
-        let fields = &self.unpacked.fields;
+        let fields = &*self.fields;
         let aliased = self.spec(name).and_then(|spec| spec.find(fields)).map(|(_, bytes)| bytes);
         let value = aliased.or(fields.get(name)).map_or_else(
             || absent::<Own<V>>(None),
@@ -189,18 +188,23 @@ impl<'a> Upgrade<'a> {
     }
 
     fn write(&mut self, name: &str, bytes: Option<&[u8]>) -> Result<()> {
-        if self.schema.reserves(name) {
+        if self.layout.reserves(self.counter, name) {
             return Err(self.misuse(&format!("field `{name}` is reserved")));
         }
         self.touch(name);
         let mut edits = Patch::default();
         match (self.spec(name), bytes) {
-            (Some(spec), _) => spec.assign(bytes, &self.unpacked.fields, &mut edits),
+            (Some(spec), _) => spec.assign(bytes, self.fields, &mut edits),
             (None, Some(bytes)) => edits.set(name, bytes),
             (None, None) => edits.remove(name),
         }
-        self.unpacked.edit(edits);
+        self.edit(edits);
         Ok(())
+    }
+
+    fn edit(&mut self, edits: Patch) {
+        self.fields.apply(&edits);
+        self.edits.extend(edits);
     }
 
     fn misuse(&self, message: &str) -> Error {

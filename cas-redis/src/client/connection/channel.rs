@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::driver::Driven;
 use super::foreign::Foreign;
-use super::outcome::{Condition, Loss};
+use super::outcome::{Loss, Readiness};
 use crate::client::resp::{Commands, Replies};
 
 pub(super) enum Channel {
@@ -14,10 +14,10 @@ pub(super) enum Channel {
 }
 
 impl Channel {
-    pub fn condition(&self) -> Condition {
+    pub fn readiness(&self) -> Readiness {
         match self {
-            Self::Own(own) => own.condition(),
-            Self::Foreign(foreign) => foreign.condition(),
+            Self::Own(own) => own.readiness(),
+            Self::Foreign(foreign) => foreign.readiness(),
         }
     }
 

@@ -15,7 +15,7 @@ use super::driver::{AbortOnDrop, Driven, Pushes};
 use super::endpoint::Endpoint;
 use super::foreign::Foreign;
 use super::login::Login;
-use super::outcome::{Condition, Loss};
+use super::outcome::{Loss, Readiness};
 use super::patience::Patience;
 use super::socket;
 use crate::client::credentials::{Issued, Keyring};
@@ -35,8 +35,8 @@ pub(in crate::client) struct Connection {
 }
 
 impl Connection {
-    pub fn condition(&self) -> Condition {
-        self.channel.condition()
+    pub fn readiness(&self) -> Readiness {
+        self.channel.readiness()
     }
 
     /// Lets the server speak unasked, as it does in RESP3, unless this is a connection of redis-rs.

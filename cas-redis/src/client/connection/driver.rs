@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, yield_now};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::outcome::{Condition, Loss, silent};
+use super::outcome::{Loss, Readiness, silent};
 use super::socket::Socket;
 use super::wire::{Wire, copy_of};
 use crate::client::resp::{Commands, Decoder, Replies, Wanted};
@@ -27,13 +27,13 @@ const DORMANT_AFTER_TIMEOUTS: u32 = 5;
 const LAST_READ: Duration = Duration::from_millis(100);
 
 pub(super) struct Driven {
-    wire: Shared,
+    wire: SharedWire,
     dormant_after: Duration,
     _driver: AbortOnDrop,
 }
 
 /// The wire, or why the driver has ended. The lock keeps pipelines in the order of their bytes.
-type Shared = Arc<Mutex<io::Result<Wire>>>;
+type SharedWire = Arc<Mutex<io::Result<Wire>>>;
 
 /// What the server says unasked. It ends with the connection.
 pub(in crate::client) type Pushes = mpsc::UnboundedReceiver<Replies>;
@@ -54,9 +54,9 @@ impl Driven {
         Self { wire, dormant_after: DORMANT_AFTER_TIMEOUTS * timeout, _driver: AbortOnDrop(driver) }
     }
 
-    pub fn condition(&self) -> Condition {
+    pub fn readiness(&self) -> Readiness {
         let wire = self.wire.lock();
-        wire.as_ref().map_or(Condition::Closed, |wire| wire.condition(self.dormant_after))
+        wire.as_ref().map_or(Readiness::Closed, |wire| wire.readiness(self.dormant_after))
     }
 
     pub fn pushes(&self) -> Pushes {
@@ -77,7 +77,7 @@ impl Driven {
 }
 
 /// The task that reads the socket. However it ends, the connection is then closed.
-struct Driver(Shared);
+struct Driver(SharedWire);
 
 impl Driver {
     async fn run(self, timeout: Duration) {

@@ -8,7 +8,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, ConnectionInfo, RedisConnectionInfo, RedisResult};
 use tokio::time::{Instant, timeout};
 
-use super::outcome::{Condition, Loss, silent};
+use super::outcome::{Loss, Readiness, silent};
 use crate::client::resp::{Commands, Replies};
 
 /// Short, because only a command can find out whether this connection has been closed.
@@ -30,9 +30,9 @@ impl Foreign {
         Ok(Self { connection, heard: Mutex::new(Instant::now()) })
     }
 
-    pub fn condition(&self) -> Condition {
+    pub fn readiness(&self) -> Readiness {
         let is_dormant = self.heard.lock().elapsed() > DORMANT_AFTER;
-        if is_dormant { Condition::Dormant } else { Condition::Ready }
+        if is_dormant { Readiness::Dormant } else { Readiness::Ready }
     }
 
     /// Progress cannot be seen, so `patience` covers the whole exchange.

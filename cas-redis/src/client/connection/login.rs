@@ -9,7 +9,7 @@ use redis::Pipeline;
 use tokio::time::{sleep, sleep_until};
 
 use super::channel::Channel;
-use super::outcome::Condition;
+use super::outcome::Readiness;
 use crate::client::credentials::{Credentials, Issued, Keyring};
 use crate::client::errors::{Reason, Rejection, cannot_connect};
 use crate::client::resp::Commands;
@@ -58,7 +58,7 @@ impl Login {
         let mut pause = RENEWAL_PAUSES.0;
         loop {
             sleep_until(issued.renew_at()).await;
-            if self.channel.condition() == Condition::Closed {
+            if self.channel.readiness() == Readiness::Closed {
                 return;
             }
             let mut offered = Arc::clone(&issued);
@@ -66,7 +66,7 @@ impl Login {
                 tracing::warn!(error = error.message(), "could not renew the credentials");
                 sleep(pause).await;
                 pause = RENEWAL_PAUSES.1.min(2 * pause);
-                if self.channel.condition() == Condition::Closed {
+                if self.channel.readiness() == Readiness::Closed {
                     return;
                 }
             }

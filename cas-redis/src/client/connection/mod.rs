@@ -20,7 +20,7 @@ mod wire;
 pub(super) use dialer::{Connection, Dialer};
 pub(super) use driver::Pushes;
 pub(super) use endpoint::Endpoint;
-pub(super) use outcome::{Condition, Loss};
+pub(super) use outcome::{Loss, Readiness};
 pub(super) use patience::Patience;
 #[cfg(feature = "tls")]
 pub(super) use tls::Tls;

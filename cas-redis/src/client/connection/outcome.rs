@@ -4,7 +4,7 @@ use std::io;
 
 /// How fit a connection is for another pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::client) enum Condition {
+pub(in crate::client) enum Readiness {
     Ready,
     /// It has been unused for so long that it should answer something harmless first.
     Dormant,

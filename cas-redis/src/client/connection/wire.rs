@@ -12,7 +12,7 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::outcome::{Condition, Loss};
+use super::outcome::{Loss, Readiness};
 use super::socket::Socket;
 use crate::client::resp::{Commands, Replies, Wanted};
 
@@ -82,17 +82,17 @@ impl Wire {
         }
     }
 
-    pub fn condition(&self, dormant_after: Duration) -> Condition {
+    pub fn readiness(&self, dormant_after: Duration) -> Readiness {
         let silence = self.heard.elapsed();
         let expects_nothing = self.unanswered.is_empty() && self.listener.is_none();
         if expects_nothing && silence > MOMENT && !self.socket.is_quiet() {
-            Condition::Closed
+            Readiness::Closed
         } else if self.incoming > HUGE || self.unanswered.iter().any(|one| one.length > HUGE) {
-            Condition::Congested
+            Readiness::Congested
         } else if silence > dormant_after {
-            Condition::Dormant
+            Readiness::Dormant
         } else {
-            Condition::Ready
+            Readiness::Ready
         }
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::slots::Slots;
 
-pub(super) struct Cursor {
+pub(super) struct ScanCursor {
     /// The slots that no finished pass has covered. Outside a Cluster, slot 0 stands for all keys.
     pub left: Slots,
     /// How many passes in a row have been given up.
@@ -29,7 +29,7 @@ pub(super) struct Process {
     pub connection: u64,
 }
 
-impl Cursor {
+impl ScanCursor {
     pub fn parse(text: &str) -> Option<Self> {
         let mut parts = text.splitn(7, ' ');
         let left = Slots::parse(parts.next()?.split(','));
@@ -48,7 +48,7 @@ impl Cursor {
     }
 }
 
-impl fmt::Display for Cursor {
+impl fmt::Display for ScanCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.left, self.setbacks)?;
         let Some(Pass { covering, position, process, address }) = &self.pass else { return Ok(()) };

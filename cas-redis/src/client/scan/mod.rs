@@ -15,7 +15,7 @@ use cas_core::{Error, ErrorKind, Result};
 
 use crate::client::slot::{slot_of, tagged_slot};
 use crate::client::topology::Topology;
-use cursor::{Cursor, Process};
+use cursor::{Process, ScanCursor};
 use slots::Slots;
 pub(crate) use visit::process_of;
 use visit::{Visit, visit};
@@ -28,12 +28,12 @@ pub(crate) async fn page(
     prefix: &KeyPrefix,
     cursor: Option<&str>,
 ) -> Result<ScanPage> {
-    let mut cursor = match cursor.map(Cursor::parse) {
+    let mut cursor = match cursor.map(ScanCursor::parse) {
         Some(Some(cursor)) => cursor,
         Some(None) => {
             return Err(Error::new(ErrorKind::InvalidInput, "the cursor is not a scan's"));
         }
-        None => Cursor { left: slots_under(topology), setbacks: 0, pass: None },
+        None => ScanCursor { left: slots_under(topology), setbacks: 0, pass: None },
     };
     let Visit { mut keys, pass } = match resume(topology, prefix, &mut cursor).await? {
         Some(visit) => visit,
@@ -65,7 +65,7 @@ fn slots_under(topology: &Topology) -> Slots {
 async fn resume(
     topology: &Arc<Topology>,
     prefix: &KeyPrefix,
-    cursor: &mut Cursor,
+    cursor: &mut ScanCursor,
 ) -> Result<Option<Visit>> {
     let Some(before) = cursor.pass.take() else { return Ok(None) };
     if let Some(node) = topology.nodes().iter().find(|node| node.address == before.address) {
@@ -97,7 +97,7 @@ fn is_same(topology: &Topology, before: &Process, now: &Process) -> bool {
 }
 
 /// The first page of a pass over any server that can cover some of the slots left.
-async fn begin(topology: &Arc<Topology>, prefix: &KeyPrefix, cursor: &Cursor) -> Result<Visit> {
+async fn begin(topology: &Arc<Topology>, prefix: &KeyPrefix, cursor: &ScanCursor) -> Result<Visit> {
     let mut tried = Vec::new();
     for slot in cursor.left.iter() {
         let shard = topology.shard_of(slot);

@@ -42,7 +42,7 @@ impl Default for Access {
 }
 
 /// Where a target leads, and how to connect to the data servers there.
-pub(super) struct Entry {
+pub(super) struct EntryPoint {
     pub dialer: Arc<Dialer>,
     pub door: Door,
 }
@@ -59,7 +59,7 @@ impl Access {
             .get_or_insert(redis::TlsCertificates { client_tls: None, root_cert: None })
     }
 
-    pub(super) fn entry(&self, target: &Target) -> Result<Entry> {
+    pub(super) fn entry(&self, target: &Target) -> Result<EntryPoint> {
         let info = match target {
             Target::Client(client) => client.get_connection_info().clone(),
             Target::Url(url) => match url.split_once("://") {
@@ -69,7 +69,7 @@ impl Access {
             },
         };
         let (endpoint, dialer) = self.dialer(info.clone(), self.keyring(info.redis_settings()))?;
-        Ok(Entry { dialer: Arc::new(dialer), door: Door::Server(endpoint) })
+        Ok(EntryPoint { dialer: Arc::new(dialer), door: Door::Server(endpoint) })
     }
 
     fn keyring(&self, settings: &RedisConnectionInfo) -> Keyring {
@@ -115,7 +115,7 @@ impl Access {
     }
 
     /// `rest` is `[credentials@]host[:port][,host[:port]]/service[/db][#insecure]`.
-    fn sentinels(&self, scheme: &str, rest: &str) -> Result<Entry> {
+    fn sentinels(&self, scheme: &str, rest: &str) -> Result<EntryPoint> {
         let (credentials, rest) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
         let (rest, fragment) = rest.split_at(rest.strip_suffix("#insecure").unwrap_or(rest).len());
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -141,7 +141,7 @@ impl Access {
         };
         let endpoints = hosts.split(',').map(endpoint).collect::<Result<_>>()?;
         let sentinels = Sentinels::new(service.to_owned(), endpoints, Arc::new(own));
-        Ok(Entry { dialer: Arc::new(dialer), door: Door::Sentinels(Arc::new(sentinels)) })
+        Ok(EntryPoint { dialer: Arc::new(dialer), door: Door::Sentinels(Arc::new(sentinels)) })
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) use link::Link;
 use map::Map;
 pub(crate) use node::Node;
 pub(crate) use pool::Traffic;
-use source::{Discovery, Source};
+use source::{Discovery, NodeSource};
 
 /// The least time between two refreshes.
 const REFRESH_PAUSE: Duration = Duration::from_millis(25);
@@ -38,7 +38,7 @@ pub(crate) struct Topology {
     /// Kvrocks 2.14 can crash if it wakes a blocked `XREAD` while another thread runs an `EXEC`. It also
     /// has no approximate `XTRIM`.
     pub is_kvrocks: bool,
-    source: Source,
+    source: NodeSource,
     dialer: Arc<Dialer>,
     map: RwLock<Map>,
     /// Whether one command takes only the keys of one slot. If not, all count as being in slot 0.
@@ -55,11 +55,11 @@ impl Topology {
     ) -> Result<Arc<Self>> {
         let Discovery { dialer, source, shards, is_kvrocks } =
             source::discover(targets, access).await?;
-        dialer.has_other_servers.store(!matches!(source, Source::Fixed(_)), Ordering::Relaxed);
+        dialer.has_other_servers.store(!matches!(source, NodeSource::Fixed(_)), Ordering::Relaxed);
         Ok(Arc::new(Self {
             helper_prefix,
             is_kvrocks,
-            has_slots: AtomicBool::new(matches!(source, Source::Cluster(_))),
+            has_slots: AtomicBool::new(matches!(source, NodeSource::Cluster(_))),
             source,
             dialer,
             map: RwLock::new(Map::new(shards, Instant::now())),
@@ -68,12 +68,12 @@ impl Topology {
     }
 
     pub fn is_cluster(&self) -> bool {
-        matches!(self.source, Source::Cluster(_))
+        matches!(self.source, NodeSource::Cluster(_))
     }
 
     /// Whether the store knows only one address, behind which there may be a proxy.
     pub fn is_fixed(&self) -> bool {
-        matches!(self.source, Source::Fixed(_))
+        matches!(self.source, NodeSource::Fixed(_))
     }
 
     pub fn has_slots(&self) -> bool {
@@ -90,7 +90,7 @@ impl Topology {
 
     /// The primary that was last known to serve `slot`.
     pub fn node(self: &Arc<Self>, slot: u16) -> Arc<Node> {
-        if matches!(&self.source, Source::Sentinels(sentinels) if sentinels.is_due()) {
+        if matches!(&self.source, NodeSource::Sentinels(sentinels) if sentinels.is_due()) {
             self.doubt();
         }
         let map = self.map.read();
@@ -129,7 +129,7 @@ impl Topology {
 
     /// The node to which `sender` has redirected a command.
     pub fn redirected(&self, sender: &Node, rejection: &Rejection) -> Option<Arc<Node>> {
-        let Source::Cluster(cluster) = &self.source else { return None };
+        let NodeSource::Cluster(cluster) = &self.source else { return None };
         cluster.redirected(sender, rejection)
     }
 
@@ -148,7 +148,7 @@ impl Topology {
     /// Starts a refresh in the background, so that no healthy shard waits for it.
     pub fn doubt(self: &Arc<Self>) {
         let Some(runtime) = Handle::try_current().ok().filter(|_| !self.is_fixed()) else { return };
-        let Some(refresh) = Refresh::begin(self, runtime.id()) else { return };
+        let Some(refresh) = RefreshGuard::begin(self, runtime.id()) else { return };
         runtime.spawn(async move {
             if let Err(error) = refresh.topology.refresh().await {
                 tracing::debug!(%error, "could not refresh the topology");
@@ -204,12 +204,12 @@ impl Topology {
 }
 
 /// Allows its runtime the next refresh once it is dropped.
-struct Refresh {
+struct RefreshGuard {
     topology: Arc<Topology>,
     runtime: runtime::Id,
 }
 
-impl Refresh {
+impl RefreshGuard {
     fn begin(topology: &Arc<Topology>, runtime: runtime::Id) -> Option<Self> {
         let mut refreshing = topology.refreshing.lock();
         (!refreshing.contains(&runtime)).then(|| {
@@ -219,7 +219,7 @@ impl Refresh {
     }
 }
 
-impl Drop for Refresh {
+impl Drop for RefreshGuard {
     fn drop(&mut self) {
         self.topology.refreshing.lock().retain(|runtime| *runtime != self.runtime);
     }

@@ -11,8 +11,8 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use super::link::Link;
-use super::pool::{Found, Pool, Traffic};
-use crate::client::connection::{Condition, Connection, Dialer, Endpoint, Patience};
+use super::pool::{ExistingConnection, Pool, Traffic};
+use crate::client::connection::{Connection, Dialer, Endpoint, Patience, Readiness};
 use crate::client::errors::Undelivered;
 use crate::client::resp::{Commands, Replies};
 
@@ -120,12 +120,16 @@ impl Node {
         pool
     }
 
-    fn needs_no_check(&self, found: &Found) -> bool {
-        found.condition != Condition::Dormant
+    fn needs_no_check(&self, found: &ExistingConnection) -> bool {
+        found.readiness != Readiness::Dormant
             && self.authority.as_ref().is_none_or(|it| it.vouches_for(&self.address))
     }
 
-    async fn share_anew(&self, pool: Arc<Pool>, found: Option<Found>) -> Result<Link<'_>> {
+    async fn share_anew(
+        &self,
+        pool: Arc<Pool>,
+        found: Option<ExistingConnection>,
+    ) -> Result<Link<'_>> {
         if let Some(link) = self.checked(&pool, found).await? {
             return Ok(link);
         }
@@ -139,7 +143,11 @@ impl Node {
         self.connect(Arc::clone(&pool), true).await
     }
 
-    async fn lend_anew(&self, pool: Arc<Pool>, found: Option<Found>) -> Result<Link<'_>> {
+    async fn lend_anew(
+        &self,
+        pool: Arc<Pool>,
+        found: Option<ExistingConnection>,
+    ) -> Result<Link<'_>> {
         match self.checked(&pool, found).await? {
             Some(link) => Ok(link),
             None => self.connect(pool, false).await,
@@ -148,13 +156,17 @@ impl Node {
 
     /// The link to a connection that was found, unless it has died while nobody used it. Better to
     /// lose a ping to it than a commit, whose outcome would then be in doubt.
-    async fn checked(&self, pool: &Arc<Pool>, found: Option<Found>) -> Result<Option<Link<'_>>> {
+    async fn checked(
+        &self,
+        pool: &Arc<Pool>,
+        found: Option<ExistingConnection>,
+    ) -> Result<Option<Link<'_>>> {
         let Some(found) = found else { return Ok(None) };
         if let Some(authority) = self.authority.as_ref().filter(|it| !it.vouches_for(&self.address))
         {
             authority.approve(&self.address, None).await?;
         }
-        let is_dormant = found.condition == Condition::Dormant;
+        let is_dormant = found.readiness == Readiness::Dormant;
         let mut link = self.link(Arc::clone(pool), found);
         let ping = Commands::bare(self.dialer.ping);
         let is_dead = is_dormant && link.send(ping, Duration::ZERO).await.is_err();
@@ -167,12 +179,20 @@ impl Node {
         // Under the lock, so that closing either is seen here or finds this connection.
         self.dialer.ensure_open()?;
         open.shared.extend(is_shared.then(|| connection.clone()));
-        let found = Found { connection, condition: Condition::Ready, generation: open.generation };
+        let found = ExistingConnection {
+            connection,
+            readiness: Readiness::Ready,
+            generation: open.generation,
+        };
         drop(open);
         Ok(self.link(pool, found))
     }
 
-    fn link(&self, pool: Arc<Pool>, Found { connection, generation, .. }: Found) -> Link<'_> {
+    fn link(
+        &self,
+        pool: Arc<Pool>,
+        ExistingConnection { connection, generation, .. }: ExistingConnection,
+    ) -> Link<'_> {
         let (address, patience) = (&*self.address, &self.patience);
         Link { address, patience, pool, connection, generation, permit: None, reusable: true }
     }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::runtime;
 use tokio::sync::Semaphore;
 
-use crate::client::connection::{Condition, Connection};
+use crate::client::connection::{Connection, Readiness};
 
 /// One is enough, unless it is busy with a long transfer.
 const MAX_SHARED: usize = 4;
@@ -28,7 +28,7 @@ pub(crate) enum Traffic {
 
 pub(super) struct Pool {
     pub users: (runtime::Id, Traffic),
-    pub open: Mutex<Open>,
+    pub open: Mutex<OpenConnections>,
     /// Lets one task at a time open a shared connection.
     pub connecting: tokio::sync::Mutex<()>,
     pub private_permits: Arc<Semaphore>,
@@ -36,16 +36,16 @@ pub(super) struct Pool {
 
 /// The connections that have not failed. One failure drops them all, as the rest are likely dead.
 #[derive(Default)]
-pub(super) struct Open {
+pub(super) struct OpenConnections {
     pub generation: u64,
     pub shared: Vec<Connection>,
     pub private: Vec<Connection>,
 }
 
 /// A connection that was open already.
-pub(super) struct Found {
+pub(super) struct ExistingConnection {
     pub connection: Connection,
-    pub condition: Condition,
+    pub readiness: Readiness,
     pub generation: u64,
 }
 
@@ -58,47 +58,51 @@ impl Pool {
     }
 
     /// The shared connection to use, unless another should be opened.
-    pub fn shared(&self, preferred: Option<u64>) -> Option<Found> {
-        let Open { generation, shared, .. } = &mut *self.open.lock();
+    pub fn shared(&self, preferred: Option<u64>) -> Option<ExistingConnection> {
+        let OpenConnections { generation, shared, .. } = &mut *self.open.lock();
         let is_preferred = |connection: &Connection| Some(connection.id) == preferred;
         let mut place = shared.iter().position(is_preferred).unwrap_or(0);
         loop {
             let connection = shared.get(place)?;
-            match connection.condition() {
-                Condition::Closed => {
+            match connection.readiness() {
+                Readiness::Closed => {
                     shared.remove(place);
                     place = 0;
                 }
-                Condition::Congested if !is_preferred(connection) && place + 1 < MAX_SHARED => {
+                Readiness::Congested if !is_preferred(connection) && place + 1 < MAX_SHARED => {
                     place += 1;
                 }
-                condition => {
+                readiness => {
                     let connection = connection.clone();
-                    return Some(Found { connection, condition, generation: *generation });
+                    return Some(ExistingConnection {
+                        connection,
+                        readiness,
+                        generation: *generation,
+                    });
                 }
             }
         }
     }
 
-    pub fn private(&self) -> Option<Found> {
-        let Open { generation, private, .. } = &mut *self.open.lock();
-        let spare = std::iter::from_fn(|| private.pop()).map(|connection| Found {
-            condition: connection.condition(),
+    pub fn private(&self) -> Option<ExistingConnection> {
+        let OpenConnections { generation, private, .. } = &mut *self.open.lock();
+        let spare = std::iter::from_fn(|| private.pop()).map(|connection| ExistingConnection {
+            readiness: connection.readiness(),
             connection,
             generation: *generation,
         });
-        { spare }.find(|found| found.condition != Condition::Closed)
+        { spare }.find(|found| found.readiness != Readiness::Closed)
     }
 
     /// Whether any connection works. None does once the runtime is gone.
     pub fn is_connected(&self) -> bool {
         let open = self.open.lock();
         let mut connections = open.shared.iter().chain(&open.private);
-        connections.any(|connection| connection.condition() != Condition::Closed)
+        connections.any(|connection| connection.readiness() != Readiness::Closed)
     }
 }
 
-impl Open {
+impl OpenConnections {
     pub fn clear(&mut self) {
         *self = Self { generation: self.generation + 1, ..Self::default() };
     }

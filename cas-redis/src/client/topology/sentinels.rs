@@ -30,16 +30,16 @@ pub(super) struct Sentinels {
     service: String,
     sentinels: Vec<Node>,
     dialer: Arc<Dialer>,
-    latest: Mutex<Answer>,
+    latest: Mutex<SentinelAnswer>,
 }
 
 /// What came of asking.
-struct Answer {
+struct SentinelAnswer {
     asked: Instant,
-    verdict: Verdict,
+    verdict: SentinelVerdict,
 }
 
-enum Verdict {
+enum SentinelVerdict {
     Primary(String),
     FailingOver,
     Unanswered,
@@ -57,7 +57,10 @@ struct Report {
 impl Sentinels {
     pub fn new(service: String, endpoints: Vec<Endpoint>, dialer: Arc<Dialer>) -> Self {
         let sentinels = endpoints.into_iter().map(|one| Node::new(one, &dialer)).collect();
-        let latest = Mutex::new(Answer { asked: Instant::now(), verdict: Verdict::Unanswered });
+        let latest = Mutex::new(SentinelAnswer {
+            asked: Instant::now(),
+            verdict: SentinelVerdict::Unanswered,
+        });
         Self { service, sentinels, dialer, latest }
     }
 
@@ -87,13 +90,13 @@ impl Sentinels {
         let asked = Instant::now();
         let report = self.newest_report().await;
         let verdict = match &report {
-            Ok(report) if report.is_failing_over => Verdict::FailingOver,
-            Ok(report) => Verdict::Primary(report.primary.address.to_string()),
-            Err(_) => Verdict::Unanswered,
+            Ok(report) if report.is_failing_over => SentinelVerdict::FailingOver,
+            Ok(report) => SentinelVerdict::Primary(report.primary.address.to_string()),
+            Err(_) => SentinelVerdict::Unanswered,
         };
         let mut latest = self.latest.lock();
         if latest.asked <= asked {
-            *latest = Answer { asked, verdict };
+            *latest = SentinelAnswer { asked, verdict };
         }
         report
     }
@@ -169,11 +172,13 @@ impl Sentinels {
 #[async_trait]
 impl Authority for Sentinels {
     fn vouches_for(&self, address: &str) -> bool {
-        let Answer { asked, verdict } = &*self.latest.lock();
+        let SentinelAnswer { asked, verdict } = &*self.latest.lock();
         match verdict {
-            Verdict::Primary(primary) => primary == address && asked.elapsed() < TRUSTED_FOR,
-            Verdict::FailingOver => false,
-            Verdict::Unanswered => asked.elapsed() < EXCUSED_FOR,
+            SentinelVerdict::Primary(primary) => {
+                primary == address && asked.elapsed() < TRUSTED_FOR
+            }
+            SentinelVerdict::FailingOver => false,
+            SentinelVerdict::Unanswered => asked.elapsed() < EXCUSED_FOR,
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cas_core::{Error, ErrorKind, Result};
 
-use super::access::{Access, Door, Entry, Target};
+use super::access::{Access, Door, EntryPoint, Target};
 use super::cluster::{Cluster, Shards};
 use super::node::Node;
 use super::sentinels::Sentinels;
@@ -12,7 +12,7 @@ use crate::client::connection::Dialer;
 use crate::client::errors::{Reason, Rejection, is_tls_refusal, most_telling};
 use crate::client::resp::{Commands, Reply};
 
-pub(super) enum Source {
+pub(super) enum NodeSource {
     /// One address, whatever is behind it.
     Fixed(Arc<Node>),
     Sentinels(Arc<Sentinels>),
@@ -22,7 +22,7 @@ pub(super) enum Source {
 /// A deployment that has answered.
 pub(super) struct Discovery {
     pub dialer: Arc<Dialer>,
-    pub source: Source,
+    pub source: NodeSource,
     pub shards: Shards,
     pub is_kvrocks: bool,
 }
@@ -42,14 +42,14 @@ pub(super) async fn discover(targets: &[Target], access: &Access) -> Result<Disc
     Err(most_telling(failures))
 }
 
-async fn enter(Entry { dialer, door }: &Entry, all: &[Entry]) -> Result<Discovery> {
+async fn enter(EntryPoint { dialer, door }: &EntryPoint, all: &[EntryPoint]) -> Result<Discovery> {
     let node_behind = |door: &Door| match door {
         Door::Server(endpoint) => Some(Arc::new(Node::new(endpoint.clone(), dialer))),
         Door::Sentinels(_) => None,
     };
     let mut is_kvrocks = false;
     let source = match door {
-        Door::Sentinels(sentinels) => Source::Sentinels(Arc::clone(sentinels)),
+        Door::Sentinels(sentinels) => NodeSource::Sentinels(Arc::clone(sentinels)),
         Door::Server(endpoint) => {
             let node = Arc::new(Node::new(endpoint.clone(), dialer));
             let hello = hello(&node).await?;
@@ -57,21 +57,21 @@ async fn enter(Entry { dialer, door }: &Entry, all: &[Entry]) -> Result<Discover
             if hello.is_in_cluster {
                 let others = all.iter().filter_map(|entry| node_behind(&entry.door));
                 let seeds = [node].into_iter().chain(others).collect();
-                Source::Cluster(Cluster::new(Arc::clone(dialer), seeds))
+                NodeSource::Cluster(Cluster::new(Arc::clone(dialer), seeds))
             } else {
-                Source::Fixed(node)
+                NodeSource::Fixed(node)
             }
         }
     };
     let shards = source.shards(dialer, Vec::new()).await?;
-    if let Source::Sentinels(_) = source {
+    if let NodeSource::Sentinels(_) = source {
         // This finds out wrong credentials.
         shards[0].1.ask(Commands::bare("PING")).await?;
     }
     Ok(Discovery { dialer: Arc::clone(dialer), source, shards, is_kvrocks })
 }
 
-impl Source {
+impl NodeSource {
     /// The primaries at present. Those among `known` keep their connections.
     pub async fn shards(&self, dialer: &Arc<Dialer>, known: Vec<Arc<Node>>) -> Result<Shards> {
         let primary = match self {

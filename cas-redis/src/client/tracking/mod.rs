@@ -31,9 +31,9 @@ pub(crate) struct Trackers {
 }
 
 /// Locked while a tracker is being opened, so that those who want one share it.
-type Seat = tokio::sync::Mutex<Option<State>>;
+type Seat = tokio::sync::Mutex<Option<TrackerState>>;
 
-enum State {
+enum TrackerState {
     Open(Arc<Tracker>),
     RestingUntil(Instant),
 }
@@ -59,12 +59,12 @@ impl Trackers {
     async fn tracker(&self, topology: &Arc<Topology>, node: &Arc<Node>) -> Option<Arc<Tracker>> {
         let seat = self.seat(node);
         let mut state = seat.lock().await;
-        if !state.as_ref().is_some_and(State::holds) {
-            *state = Some(Box::pin(State::open(topology, node, &self.coverage)).await);
+        if !state.as_ref().is_some_and(TrackerState::holds) {
+            *state = Some(Box::pin(TrackerState::open(topology, node, &self.coverage)).await);
         }
         match state.as_ref()? {
-            State::Open(tracker) => Some(Arc::clone(tracker)),
-            State::RestingUntil(_) => None,
+            TrackerState::Open(tracker) => Some(Arc::clone(tracker)),
+            TrackerState::RestingUntil(_) => None,
         }
     }
 
@@ -72,14 +72,15 @@ impl Trackers {
         let (place, mut seats) =
             ((Handle::current().id(), node.address.clone()), self.seats.lock());
         if !seats.contains_key(&place) {
-            let holds = |seat: &Seat| seat.try_lock().is_ok_and(|it| it.iter().any(State::holds));
+            let holds =
+                |seat: &Seat| seat.try_lock().is_ok_and(|it| it.iter().any(TrackerState::holds));
             seats.retain(|_, seat| Arc::strong_count(seat) > 1 || holds(seat));
         }
         Arc::clone(seats.entry(place).or_default())
     }
 }
 
-impl State {
+impl TrackerState {
     async fn open(
         topology: &Arc<Topology>,
         node: &Arc<Node>,

@@ -34,10 +34,10 @@ pub(super) struct Tracker {
     /// The server gives notice of every key under these. Without them, it goes by names.
     prefixes: Option<Vec<String>>,
     /// Taking it closes the connection, and gives notice for every key.
-    open: Mutex<Option<Open>>,
+    open: Mutex<Option<TrackingConnection>>,
 }
 
-struct Open {
+struct TrackingConnection {
     connection: Connection,
     keys: TrackedKeys,
     /// The keys that the server remembers for this connection, whether they are still watched or not.
@@ -74,7 +74,8 @@ impl Tracker {
             was_primary |= is_primary(&replies);
         }
         let (keys, names) = Default::default();
-        let open = Mutex::new(Some(Open { connection, keys, names, was_used: false }));
+        let open =
+            Mutex::new(Some(TrackingConnection { connection, keys, names, was_used: false }));
         let (topology, node, coverage) = (topology.clone(), node.clone(), coverage.clone());
         let tracker =
             Arc::new(Self { topology, node, companion, was_primary, coverage, prefixes, open });
@@ -92,7 +93,9 @@ impl Tracker {
 
     /// Whether this tracker can take `key`. If it goes by names, it counts the key as one.
     pub fn admit(&self, key: &Key) -> bool {
-        let Some(Open { keys, names, .. }) = &mut *self.open.lock() else { return false };
+        let Some(TrackingConnection { keys, names, .. }) = &mut *self.open.lock() else {
+            return false;
+        };
         match &self.prefixes {
             Some(prefixes) => covers(prefixes, key.as_str()),
             None if names.contains(key) => true,
@@ -127,7 +130,7 @@ impl Tracker {
 
     /// Reads `invalidate` and a list of keys, or no list after a flush.
     fn heed(&self, push: &Replies) {
-        let Some(Open { keys, names, .. }) = &mut *self.open.lock() else { return };
+        let Some(TrackingConnection { keys, names, .. }) = &mut *self.open.lock() else { return };
         let remembered = names.len();
         match push.first().list().and_then(|mut parts| parts.nth(1)?.list()) {
             Some(changed) => changed.filter_map(Reply::str).map(Key::from).for_each(|key| {
@@ -150,7 +153,7 @@ impl Tracker {
         let has_left = |key: &Key| topology.node(topology.slot_of(key)).address != node.address;
         {
             let mut open = self.open.lock();
-            let Open { keys, was_used, .. } = open.as_mut()?;
+            let TrackingConnection { keys, was_used, .. } = open.as_mut()?;
             keys.notify_where(has_left);
             (mem::take(was_used) || !keys.is_empty()).then_some(())?;
         }

@@ -1,15 +1,16 @@
 -- Applies independent commits, each all or nothing, by the rules of `Commit::judge`. It follows
--- receipt.lua, turns.lua, statuses.lua, indexes.lua, effects.lua and steps.lua.
+-- receipt.lua, turns.lua, checks.lua, writes.lua and steps.lua.
 
 local function run_commits(items, layouts)
-  local turns, statuses = survey()
+  local turns, failed = survey()
   local index, first, at, notes, any_written, run_any = 1, 1, 1
   local most_items = CHUNK
   while first <= key_count do
     local key, last, to, options = KEYS[first], first, items[at + LAST], items[at + OPTIONS]
     local note, is_done
     -- Most commits are this: one key, just as it was expected, and a few fields to set.
-    if not options and to - at < most_items and not (turns and turns.texts[key]) then
+    if not options and to - at < most_items and not (turns and turns.texts[key])
+      and not (failed and failed[index]) then
       local layout, from = layouts[items[at + LAYOUT]]
       if layout then
         local stored = try('HGETALL', key)
@@ -32,9 +33,9 @@ local function run_commits(items, layouts)
     end
     if not is_done then
       for _ = 1, options and options.more or 0 do last, to = last + 1, items[to + 1 + LAST] end
-      run_any = run_any or commit_runner(items, layouts, turns, statuses)
+      run_any = run_any or commit_runner(items, layouts, turns)
       local wrote
-      note, wrote = run_any(index, first, last, at)
+      note, wrote = run_any(index, first, last, at, failed and failed[index])
       any_written = any_written or wrote
       -- Once a delete has run, a full server accepts HSET. So later commits take the general path,
       -- which refuses growth.

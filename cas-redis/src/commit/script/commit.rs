@@ -1,25 +1,24 @@
 //! Commits, as `steps.lua` describes them.
 
-use std::mem;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use cas_core::backend::index::Indexing;
-use cas_core::backend::{Action, Check, Commit, CommitOutcome, Sending, Step, Ttl};
+use cas_core::backend::{Action, Check, Commit, CommitOutcome, Expected, Sending, Step, Ttl};
 use cas_core::{Key, Record, Result};
 use smallvec::SmallVec;
 
-use super::effect::{effect_keys, pack_effect};
-use super::indexes::{Sites, objection};
+use super::checks::failures_in;
+use super::extras::pack_extras;
 use super::notes::Note;
 use super::packer::{Options, Packer, Runs};
-use super::{Known, Request, Source};
+use super::{Known, ScriptRequest, ScriptSource};
 use crate::client::read::record_from;
 use crate::client::resp::{List, Reply};
-use crate::commit::not_applied;
+use crate::commit::errors::not_applied;
 
 const CONFLICT: i64 = 3;
 const DRIFTED: i64 = 4;
 const HELD: i64 = 5;
+const CHECKS_FAILED: i64 = 6;
 
 /// Stands for the layout of a step that compares only `_version`.
 const VERSION_ALONE: usize = 0;
@@ -29,15 +28,14 @@ const LAYOUTS_SEARCHED: usize = 8;
 
 type Changes<'a> = SmallVec<[(&'a [u8], Option<&'a [u8]>); 8]>;
 
-impl Request for Commit {
+impl ScriptRequest for Commit {
     type Outcome = CommitOutcome;
 
-    fn source() -> &'static Source {
-        static SOURCE: LazyLock<Source> = LazyLock::new(|| {
-            Source::of(&[
-                include_str!("statuses.lua"),
-                include_str!("indexes.lua"),
-                include_str!("effects.lua"),
+    fn source() -> &'static ScriptSource {
+        static SOURCE: LazyLock<ScriptSource> = LazyLock::new(|| {
+            ScriptSource::of(&[
+                include_str!("checks.lua"),
+                include_str!("writes.lua"),
                 include_str!("steps.lua"),
                 include_str!("commit.lua"),
             ])
@@ -45,9 +43,9 @@ impl Request for Commit {
         &SOURCE
     }
 
-    /// Effects go first: `XADD` is the one write that opening a receipt cannot try out.
+    /// A commit without steps is given one that does nothing.
     fn keys(&self) -> impl Iterator<Item = &Key> + Clone {
-        effect_keys(&self.effects).chain(self.steps.iter().map(|step| &step.key))
+        self.steps.iter().map(|step| &step.key).chain(self.steps.is_empty().then(|| self.key()))
     }
 
     fn key(&self) -> &Key {
@@ -58,28 +56,45 @@ impl Request for Commit {
         &self.sending
     }
 
-    fn indexing(&self) -> impl Iterator<Item = (&Key, &Indexing)> {
-        self.steps.iter().filter_map(|step| Some((&step.key, step.indexing.as_ref()?)))
+    fn other_keys(&self) -> impl Iterator<Item = &Key> {
+        let checked = self.checks.iter().flat_map(|check| [Some(&check.key), check.token()]);
+        let written = self.writes.iter().flat_map(|write| [Some(&write.key), write.second_key()]);
+        checked.chain(written).flatten()
     }
 
-    fn pack<'r>(commits: impl Iterator<Item = &'r Self>, known: &Known<'_>, packer: &mut Packer) {
+    fn shared_checks(&self) -> impl Iterator<Item = (usize, &Arc<Check>)> {
+        (self.checks.len()..).zip(&self.shared_checks)
+    }
+
+    fn pack<'r>(
+        commits: impl Iterator<Item = &'r Self>,
+        known: &mut Known<'r>,
+        packer: &mut Packer,
+    ) {
         let mut layouts = Layouts::default();
         packer.runs(|runs| {
             for commit in commits {
-                let mut more = effect_keys(&commit.effects).count() + commit.steps.len() - 1;
-                for effect in &commit.effects {
-                    pack_effect(runs, effect, mem::take(&mut more));
+                let mut of_commit = |options: &mut Options<'_>| {
+                    if let more @ 1.. = commit.steps.len().saturating_sub(1) {
+                        options.add("more").integer(more as u64);
+                    }
+                    if !commit.checks.is_empty() || !commit.writes.is_empty() {
+                        pack_extras(options, commit, &mut known.other_keys);
+                    }
+                };
+                if commit.steps.is_empty() {
+                    runs.begin(2).boolean(false).options(&mut of_commit);
                 }
-                for step in &commit.steps {
+                for (place, step) in commit.steps.iter().enumerate() {
                     let is_compared = known.compared.binary_search(&&step.key).is_ok();
-                    let is_quick = is_compared || step.check.is_of_version_alone();
-                    let layout = (!is_quick).then(|| layouts.place_of(&step.check));
-                    pack_step(runs, step, &known.sites, layout, mem::take(&mut more));
+                    let is_quick = is_compared || step.expected.is_of_version_alone();
+                    let layout = (!is_quick).then(|| layouts.place_of(&step.expected));
+                    pack_step(runs, step, layout, (place == 0).then_some(&mut of_commit));
                 }
             }
         });
         packer.array(layouts.0.len());
-        layouts.0.iter().for_each(|check| pack_layout(packer, check));
+        layouts.0.iter().for_each(|expected| pack_layout(packer, expected));
     }
 
     fn plain_outcome() -> Option<CommitOutcome> {
@@ -92,17 +107,17 @@ impl Request for Commit {
         note: &mut Note<'_, '_>,
         records: &mut List<'_>,
     ) -> Option<Result<CommitOutcome>> {
+        if code == CHECKS_FAILED {
+            return failures_in(note, self.all_checks().count()).map(CommitOutcome::Failed).map(Ok);
+        }
         let (first, place) = (note.integer()?, note.integer()?);
         // The reply had no room for the records. The next attempt is in a smaller crowd.
         if code == CONFLICT && matches!(records.clone().next(), Some(Reply::Nil)) {
             records.next();
             return Some(Err(not_applied(self.key())));
         }
-        let effect_steps = effect_keys(&self.effects).count();
         let step = place.checked_sub(first).and_then(|it| usize::try_from(it).ok());
-        let step = step.and_then(|it| it.checked_sub(effect_steps));
         let mut found = || {
-            records.take(effect_steps).for_each(drop);
             let found = self.steps.iter().map(|step| Some(record_from(&step.key, records.next()?)));
             found.collect::<Option<Vec<Result<Record>>>>()
         };
@@ -113,29 +128,26 @@ impl Request for Commit {
                 let found = found()?.into_iter().map(Result::unwrap_or_default);
                 Ok(CommitOutcome::Drifted(found.collect()))
             }
-            HELD => Ok(CommitOutcome::Held { step: step? }),
-            _ => {
-                let step =
-                    step.filter(|&at| self.steps.get(at).is_some_and(|it| it.reindex().is_some()))?;
-                Ok(CommitOutcome::Objected { step, objection: objection(code, note)? })
-            }
+            HELD => Ok(CommitOutcome::Held { step: step.filter(|&it| it < self.steps.len())? }),
+            _ => return None,
         })
     }
 }
 
-/// The distinct layouts of a call's steps, each as a check that has it.
+/// The distinct layouts of a call's steps, each as the expectation of a step that has it.
 #[derive(Default)]
-struct Layouts<'a>(SmallVec<[&'a Check; 2]>);
+struct Layouts<'a>(SmallVec<[&'a Expected; 2]>);
 
 impl<'a> Layouts<'a> {
     /// Counted from 1.
-    fn place_of(&mut self, check: &'a Check) -> usize {
-        let is_alike = |other: &&Check| {
-            other.scope.shares_names(&check.scope) && other.expected.has_same_names(&check.expected)
+    fn place_of(&mut self, expected: &'a Expected) -> usize {
+        let is_alike = |other: &&Expected| {
+            other.scope.shares_names(&expected.scope)
+                && other.record.has_same_names(&expected.record)
         };
         let age = self.0.iter().rev().take(LAYOUTS_SEARCHED).position(is_alike);
         if age.is_none() {
-            self.0.push(check);
+            self.0.push(expected);
         }
         self.0.len() - age.unwrap_or(0)
     }
@@ -145,7 +157,7 @@ fn field_count(record: &Record) -> usize {
     usize::from(record.version().is_some()) + record.fields().len()
 }
 
-fn pack_layout(packer: &mut Packer, Check { expected, scope }: &Check) {
+fn pack_layout(packer: &mut Packer, Expected { record: expected, scope }: &Expected) {
     let version = expected.version().map(|_| Record::VERSION_FIELD.as_bytes());
     let names = version.into_iter().chain(expected.fields().map(|(name, _)| name));
     packer.map(3).text("size").integer(field_count(expected) as u64);
@@ -155,42 +167,37 @@ fn pack_layout(packer: &mut Packer, Check { expected, scope }: &Check) {
     }
     // Packed twice, so that the server unpacks it only for a record that is not as expected.
     match scope.names() {
-        Some(names) => {
-            let mut inner = Packer::with_capacity(16 * names.len());
-            names.iter().fold(inner.array(names.len()), |inner, name| inner.text(&**name));
-            packer.text("scope").text(inner.as_bytes())
-        }
+        Some(names) => packer.text("scope").nested(|packer| {
+            names.iter().fold(packer.array(names.len()), |list, name| list.text(&**name));
+        }),
         None => packer.text("scope").boolean(false),
     };
 }
 
-/// A step has no `layout` if the script is to compare only its version.
+/// A step has no `layout` if the script is to compare only its version. The first of a commit has
+/// `more_options`.
 fn pack_step(
     runs: &mut Runs<'_>,
     step: &Step,
-    sites: &Sites<'_>,
     layout: Option<usize>,
-    more: usize,
+    more_options: Option<impl FnOnce(&mut Options<'_>)>,
 ) {
     let (version, changes): (_, Changes<'_>) = match &step.action {
         Action::Update(update) => (update.record.version(), step.changes(update).collect()),
         Action::Keep | Action::Expire(_) | Action::Delete => (None, Changes::new()),
     };
     let set = || changes.iter().filter_map(|&(name, value)| Some((name, value?)));
-    let expected = &step.check.expected;
+    let expected = &step.expected.record;
     let value_count = layout.map_or(1, |_| field_count(expected));
     let packer = runs.begin(2 + value_count + 2 * (usize::from(version.is_some()) + set().count()));
     packer.integer(layout.unwrap_or(VERSION_ALONE) as u64);
     packer.options(|options| {
-        if more > 0 {
-            options.add("more").integer(more as u64);
+        if let Some(add) = more_options {
+            add(options);
         }
         if let Some(turn) = step.turn {
             options.add("turn").integer(turn.get());
             options.flag("ends_turn", step.ends_turn);
-        }
-        if step.reindex().is_some() {
-            sites.pack_reindex(options.add("reindex"), step);
         }
         pack_action(options, &step.action, &changes);
     });

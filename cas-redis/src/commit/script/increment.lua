@@ -1,4 +1,4 @@
--- Adds to integer fields, within bounds. It follows receipt.lua, turns.lua and statuses.lua.
+-- Adds to integer fields, within bounds. It follows receipt.lua, turns.lua and checks.lua.
 --
 -- Requests  two lists. The first has the items of every key. Those that begin at `at` are:
 local LAST = 0 -- the place of its last item
@@ -76,11 +76,11 @@ local function increment(index, items, at, form)
 end
 
 return once(function(items, forms)
-  local turns = survey()
+  local turns, failed = survey()
   local notes, any_written, at = {}, false, 1
   for index = 1, key_count do
     wrote = false
-    if turns and turns.holder(KEYS[index]) then
+    if failed and failed[index] or turns and turns.holder(KEYS[index]) then
       notes[index] = { index, DECLINED }
     else
       local ran, note = pcall(increment, index, items, at, forms[items[at + FORM]])

@@ -1,26 +1,25 @@
 //! Increments, as `increment.lua` describes them.
 
 use std::iter;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use cas_core::backend::index::Indexing;
-use cas_core::backend::{Addition, IncrementOutcome, IncrementRequest, Sending, Ttl};
+use cas_core::backend::{Addition, Check, IncrementOutcome, IncrementRequest, Sending, Ttl};
 use cas_core::{Key, Record, Result};
 
 use super::notes::Note;
 use super::packer::Packer;
-use super::{Known, Request, Source};
+use super::{Known, ScriptRequest, ScriptSource};
 use crate::client::resp::List;
 
 const JUDGED: i64 = 3;
 const DECLINED: i64 = 4;
 
-impl Request for IncrementRequest {
+impl ScriptRequest for IncrementRequest {
     type Outcome = IncrementOutcome;
 
-    fn source() -> &'static Source {
-        static SOURCE: LazyLock<Source> = LazyLock::new(|| {
-            Source::of(&[include_str!("statuses.lua"), include_str!("increment.lua")])
+    fn source() -> &'static ScriptSource {
+        static SOURCE: LazyLock<ScriptSource> = LazyLock::new(|| {
+            ScriptSource::of(&[include_str!("checks.lua"), include_str!("increment.lua")])
         });
         &SOURCE
     }
@@ -37,11 +36,11 @@ impl Request for IncrementRequest {
         &self.sending
     }
 
-    fn indexing(&self) -> impl Iterator<Item = (&Key, &Indexing)> {
-        self.indexing.iter().map(|indexing| (&self.key, indexing))
+    fn shared_checks(&self) -> impl Iterator<Item = (usize, &Arc<Check>)> {
+        self.shared_check.iter().enumerate()
     }
 
-    fn pack<'r>(requests: impl Iterator<Item = &'r Self>, _: &Known<'_>, packer: &mut Packer) {
+    fn pack<'r>(requests: impl Iterator<Item = &'r Self>, _: &mut Known<'r>, packer: &mut Packer) {
         let mut forms: Vec<&Self> = Vec::new();
         packer.runs(|runs| {
             for request in requests {

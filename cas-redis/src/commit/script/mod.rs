@@ -1,10 +1,11 @@
 //! The arguments and the replies of the scripts. There is one for each kind of request, and
 //! `receipt.lua` describes what they have in common.
 
+mod checks;
 mod commit;
-mod effect;
+mod extras;
 mod increment;
-mod indexes;
+mod keys;
 mod notes;
 mod packer;
 mod source;
@@ -12,38 +13,42 @@ mod source;
 mod tests;
 mod turn;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::sync::Arc;
 
-use cas_core::backend::Sending;
-use cas_core::backend::index::Indexing;
+use cas_core::backend::{Check, Sending};
 use cas_core::{Key, Result};
 use tokio::time::Instant;
 
 use super::capacity::MOST_ARGUMENTS;
+use super::errors::unknown;
 use super::receipt::{Receipt, Stamp, lifetime};
-use super::unknown;
 use crate::client::errors::{Reason, Rejection};
 use crate::client::resp::{Commands, List, Reply};
 use crate::client::topology::Topology;
-use indexes::Sites;
-use notes::{Note, Notes};
+use checks::SharedChecks;
+use keys::OtherKeys;
+use notes::{Note, ScriptNotes};
 use packer::Packer;
-use source::Source;
+use source::ScriptSource;
 
 const FAILED: i64 = 1;
 const BROKEN: i64 = 2;
 /// Begins an error that the script gives when it has written nothing.
 const UNWRITTEN: &[u8] = b"UNWRITTEN ";
 
-/// The keys of requests and indexes that fit in a call on every server. Its other arguments are the
-/// command, the script, the count of keys, the receipt, the turns, and up to seven in `ARGV`.
+/// The keys of requests that fit in a call on every server. Its other arguments are the
+/// command, the script, the count of keys, the receipt, the turns, and seven in `ARGV`.
 pub(super) const MOST_KEYS: usize = MOST_ARGUMENTS - 12;
 
+/// The script asks whether so many keys exist with one command.
+const MOST_OPTIONAL_KEYS: usize = 1000;
+
 /// A kind of request, as its script takes it.
-pub(super) trait Request: Sync + Sized {
+pub(super) trait ScriptRequest: Sync + Sized {
     type Outcome: Send;
 
-    fn source() -> &'static Source;
+    fn source() -> &'static ScriptSource;
 
     /// Its part of `KEYS`. There is at least one, and all are in one slot.
     fn keys(&self) -> impl Iterator<Item = &Key> + Clone;
@@ -53,14 +58,22 @@ pub(super) trait Request: Sync + Sized {
 
     fn sending(&self) -> &Sending;
 
-    /// The entities that it writes, for their indexes' sake.
-    fn indexing(&self) -> impl Iterator<Item = (&Key, &Indexing)> {
+    /// The keys that its own checks and writes name, with repeats.
+    fn other_keys(&self) -> impl Iterator<Item = &Key> {
+        std::iter::empty()
+    }
+
+    /// Its shared checks, each with its number among all of its checks.
+    fn shared_checks(&self) -> impl Iterator<Item = (usize, &Arc<Check>)> {
         std::iter::empty()
     }
 
     /// Writes `packed_requests`.
-    fn pack<'r>(requests: impl Iterator<Item = &'r Self>, known: &Known<'_>, packer: &mut Packer)
-    where
+    fn pack<'r>(
+        requests: impl Iterator<Item = &'r Self>,
+        known: &mut Known<'r>,
+        packer: &mut Packer,
+    ) where
         Self: 'r;
 
     /// The outcome of a request that has no note.
@@ -79,7 +92,7 @@ pub(super) trait Request: Sync + Sized {
 pub(super) struct Known<'a> {
     /// The keys, in order, whose records are known to be as expected.
     compared: &'a [&'a Key],
-    sites: Sites<'a>,
+    other_keys: OtherKeys<'a>,
 }
 
 /// What a script call has besides its requests.
@@ -93,7 +106,7 @@ pub(super) struct Envelope<'a> {
 }
 
 /// Adds the script call for `requests`.
-pub(super) fn call<'r, R: Request + 'r>(
+pub(super) fn call<'r, R: ScriptRequest + 'r>(
     commands: &mut Commands,
     Envelope { topology, receipt, stamp, deadline, with_source }: Envelope<'_>,
     requests: impl Iterator<Item = &'r R> + Clone,
@@ -103,59 +116,44 @@ pub(super) fn call<'r, R: Request + 'r>(
     let requests = requests.filter(|_| receipt.stamp.is_some());
     let key_count = requests.clone().flat_map(R::keys).count();
     let mut packer = Packer::with_capacity(128 + 192 * key_count);
-    let is_in_slot = |key: &Key| topology.slot_of(key) == receipt.slot;
-    let sites = Sites::of(requests.clone().flat_map(R::indexing), key_count + 2, is_in_slot);
-    let known = Known { compared, sites };
-    R::pack(requests.clone(), &known, &mut packer);
-    let requests_len = packer.as_bytes().len();
-    known.sites.pack_writers(&mut packer);
-    let ((packed, writers), index_keys) =
-        (packer.as_bytes().split_at(requests_len), &known.sites.keys);
-    let Source { text, hash } = R::source();
-    let (command, script) = if with_source { ("EVAL", text) } else { ("EVALSHA", hash) };
-    let keys = requests.flat_map(R::keys).map(|key| -> &str { key.as_str() });
-    let keys = keys.chain([&*receipt.key, &*receipt.turns_key]);
-    let keys = keys.chain(index_keys.iter().map(Key::as_str));
-    let (count, mut places) = (key_count + 2 + index_keys.len(), None);
-    if key_count + index_keys.len() <= MOST_KEYS {
-        commands.begin(command, 2 + count + 6).text(script).number(count);
-        keys.for_each(|key| _ = commands.text(key));
-    } else {
-        let keys = without_repeats(keys, count, places.insert(Packer::with_capacity(3 * count)));
-        commands.begin(command, 2 + keys.len() + 7).text(script).number(keys.len());
-        keys.iter().for_each(|key| _ = commands.text(key));
+    let mut shared = SharedChecks::default();
+    for (index, request) in (1..).zip(requests.clone()) {
+        request.shared_checks().for_each(|(number, check)| shared.add(check, index, number));
     }
-    commands.text(receipt.stamp.as_ref().map_or(&[][..], |stamp| stamp)).text(stamp);
-    commands.number(lifetime(deadline)).text(packed).number(index_keys.len()).text(writers);
-    places.iter().for_each(|places| _ = commands.text(places.as_bytes()));
-}
+    shared.retain(|key| topology.slot_of(key) == receipt.slot);
+    let mut known = Known { compared, other_keys: OtherKeys::after(key_count + 2) };
+    shared.pack(&mut packer, &mut known.other_keys);
+    let (shared_len, shared_key_count) = (packer.as_bytes().len(), known.other_keys.keys.len());
+    R::pack(requests.clone(), &mut known, &mut packer);
+    let (packed_shared, packed_requests) = packer.as_bytes().split_at(shared_len);
 
-/// Each of the `count` `keys` once, for every message names its stream. It writes `packed_places`.
-fn without_repeats<'k>(
-    keys: impl Iterator<Item = &'k str>,
-    count: usize,
-    packer: &mut Packer,
-) -> Vec<&'k str> {
-    let (mut distinct, mut places) = (Vec::new(), HashMap::new());
-    packer.array(count);
-    for key in keys {
-        packer.integer(*places.entry(key).or_insert_with(|| {
-            distinct.push(key);
-            distinct.len() as u64
-        }));
+    let ScriptSource { text, hash } = R::source();
+    let (command, script) = if with_source { ("EVAL", text) } else { ("EVALSHA", hash) };
+    let other_keys = &known.other_keys.keys;
+    let count = key_count + 2 + other_keys.len();
+    commands.begin(command, 2 + count + 7).text(script).number(count);
+    requests.flat_map(R::keys).for_each(|key| _ = commands.text(key.as_str()));
+    commands.text(&*receipt.key).text(&*receipt.turns_key);
+    other_keys.iter().for_each(|key| _ = commands.text(key.as_str()));
+    commands.text(receipt.stamp.as_ref().map_or(&[][..], |stamp| stamp)).text(stamp);
+    commands.number(lifetime(deadline)).text(packed_requests).number(other_keys.len());
+    if shared.hold_if_absent() && shared_key_count <= MOST_OPTIONAL_KEYS {
+        commands.number(shared_key_count);
+    } else {
+        commands.text("");
     }
-    distinct
+    commands.text(packed_shared);
 }
 
 /// A quick upper bound on the keys that `request` adds to a call.
-pub(super) fn most_keys(request: &impl Request) -> usize {
-    request.keys().count() + Sites::MOST_KEYS_OF_ONE * request.indexing().count()
+pub(super) fn most_keys(request: &impl ScriptRequest) -> usize {
+    request.keys().count() + request.shared_checks().count() + request.other_keys().count()
 }
 
-/// How many different keys a call has for `request` alone.
-pub(super) fn distinct_keys(request: &impl Request) -> usize {
-    let sites = Sites::of(request.indexing(), 0, |_| true);
-    request.keys().chain(&sites.keys).collect::<HashSet<_>>().len()
+/// How many keys a call has for `request` alone.
+pub(super) fn distinct_keys(request: &impl ScriptRequest) -> usize {
+    let others = request.other_keys().collect::<HashSet<_>>().len();
+    request.keys().count() + request.shared_checks().count() + others
 }
 
 /// What the server made of a call.
@@ -168,9 +166,9 @@ pub(super) enum Answer<T> {
     Refused(Rejection),
 }
 
-pub(super) fn answer<'r, R: Request + 'r>(
+pub(super) fn answer<'r, R: ScriptRequest + 'r>(
     reply: Reply<'_>,
-    requests: impl Iterator<Item = &'r R> + Clone,
+    requests: impl Iterator<Item = &'r R>,
 ) -> Answer<R::Outcome> {
     let answer = match reply {
         Reply::Integer(0) => {
@@ -193,21 +191,20 @@ pub(super) fn answer<'r, R: Request + 'r>(
     answer.unwrap_or_else(|| Answer::Refused(Rejection::parse("the reply has an unexpected shape")))
 }
 
-fn outcomes<'r, R: Request + 'r>(
+fn outcomes<'r, R: ScriptRequest + 'r>(
     mut parts: List<'_>,
-    requests: impl Iterator<Item = &'r R> + Clone,
+    requests: impl Iterator<Item = &'r R>,
 ) -> Option<Vec<Result<R::Outcome>>> {
-    let mut notes = Notes::new(parts.next()?.text()?)?;
+    let mut notes = ScriptNotes::new(parts.next()?.text()?)?;
     let mut outcomes = Vec::with_capacity(requests.size_hint().0);
-    for (index, request) in (1..).zip(requests.clone()) {
+    for (index, request) in (1..).zip(requests) {
         let Some(mut note) = notes.about(index)? else {
             outcomes.push(Ok(R::plain_outcome()?));
             continue;
         };
         outcomes.push(match note.integer()? {
             code @ (FAILED | BROKEN) => {
-                let place = usize::try_from(note.integer()?).ok()?.checked_sub(1)?;
-                let key = requests.clone().flat_map(R::keys).nth(place)?;
+                let key = &Key::from(str::from_utf8(note.text()?).ok()?);
                 let rejection = Rejection::parse(&String::from_utf8_lossy(note.text()?));
                 Err(if code == FAILED {
                     rejection.at(key)

@@ -3,7 +3,7 @@
 use rmp::decode;
 
 /// A list of notes, in the order of their requests.
-pub(in crate::commit) struct Notes<'a> {
+pub(in crate::commit) struct ScriptNotes<'a> {
     rest: &'a [u8],
     left: u32,
 }
@@ -11,7 +11,7 @@ pub(in crate::commit) struct Notes<'a> {
 /// The rest of one note, which must be read to its end.
 pub(in crate::commit) struct Note<'n, 'a>(&'n mut &'a [u8]);
 
-impl<'a> Notes<'a> {
+impl<'a> ScriptNotes<'a> {
     pub fn new(mut packed: &'a [u8]) -> Option<Self> {
         let left = decode::read_array_len(&mut packed).ok()?;
         Some(Self { rest: packed, left })

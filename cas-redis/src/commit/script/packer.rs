@@ -6,7 +6,7 @@ use cas_core::backend::Ttl;
 use rmp::Marker;
 use rmp::encode::{self, ByteBuf};
 
-use crate::commit::millis;
+use crate::commit::time::millis;
 
 pub(in crate::commit) struct Packer(ByteBuf);
 
@@ -40,6 +40,16 @@ impl Packer {
         fill(&mut runs);
         let length = runs.items.to_be_bytes();
         self.0.as_mut_vec()[length_at..][..length.len()].copy_from_slice(&length);
+    }
+
+    /// A string that holds what `fill` writes.
+    pub(super) fn nested(&mut self, fill: impl FnOnce(&mut Self)) -> &mut Self {
+        self.0.as_mut_vec().extend([Marker::Str32.to_u8(), 0, 0, 0, 0]);
+        let start = self.as_bytes().len();
+        fill(self);
+        let length = ((self.as_bytes().len() - start) as u32).to_be_bytes();
+        self.0.as_mut_vec()[start - length.len()..start].copy_from_slice(&length);
+        self
     }
 
     pub(super) fn array(&mut self, length: usize) -> &mut Self {

@@ -1,14 +1,15 @@
 -- The start of every script: runs its requests once, however often the call is sent.
 --
--- KEYS     the keys of the requests, then the receipt, then the slot's turns, then those of indexes
--- ARGV     quoted_stamp     what the receipt must begin with, '' if that is not known, or NO_RECEIPT
---          new_stamp        this call's
---          lifetime         how long to keep the receipt, in milliseconds
---          packed_requests  in MessagePack
---          index_key_count  how many keys of indexes there are
---          packed_writers   see statuses.lua
---          packed_places    only in a long call, which gives each key once: where in KEYS each of
---                           the keys above is, in MessagePack
+-- KEYS     the keys of the requests, then the receipt, then the slot's turns, then the keys of
+--          shared checks, and then the other keys that checks and writes name
+-- ARGV     quoted_stamp        what the receipt must begin with, '' if that is not known, or NO_RECEIPT
+--          new_stamp           this call's
+--          lifetime            how long to keep the receipt, in milliseconds
+--          packed_requests     in MessagePack
+--          other_key_count     how many keys follow the turns
+--          optional_key_count  how many of them the shared checks have, if all of those hold when
+--                              their keys are absent, or else ''
+--          packed_shared       see checks.lua
 --
 -- Replies  a stamp, if the receipt has neither of those two. Nothing was done. A full
 --          server's error follows it.
@@ -17,7 +18,7 @@
 --          {notes, ...} otherwise. `notes` is MessagePack: a list of {request, code, ...}, for each
 --          other request. A repeated call gets the same notes.
 
-local FAILED = 1 -- then the place of the key at fault, and the error. Nothing was written.
+local FAILED = 1 -- then the key at fault, and the error. Nothing was written.
 local BROKEN = 2 -- the same, after a write
 
 local NO_RECEIPT = 'without receipt!'
@@ -27,13 +28,9 @@ local STAMP_LENGTH = 16
 local CHUNK = 1000
 
 local KEYS, call, try, unpack = KEYS, redis.call, redis.pcall, unpack
-local quoted_stamp, new_stamp, lifetime, packed_requests, index_key_count, packed_writers = unpack(ARGV)
-if ARGV[7] then
-  local keys = cmsgpack.unpack(ARGV[7])
-  for i, place in ipairs(keys) do keys[i] = KEYS[place] end
-  KEYS = keys
-end
-local key_count = #KEYS - 2 - index_key_count
+local quoted_stamp, new_stamp, lifetime, packed_requests, other_key_count, optional_key_count,
+  packed_shared = unpack(ARGV)
+local key_count = #KEYS - 2 - other_key_count
 local receipt, turns_key = KEYS[key_count + 1], KEYS[key_count + 2]
 
 local function unwritten(problem) return { err = 'UNWRITTEN ' .. problem } end
@@ -60,6 +57,12 @@ local function clock()
   local left = try('PTTL', receipt)
   call('PEXPIRE', receipt, lifetime)
   if left > far_future / 2 then return far_future - left end
+end
+
+local call_time
+local function time_of_call()
+  call_time = call_time or clock() or error({ err = "NOPERM the script cannot run the 'time' command" })
+  return call_time
 end
 
 -- A script cannot roll back, so a command that the user may not run must fail here and not halfway
@@ -131,6 +134,6 @@ end
 -- The note of a request that raised `problem` over the key at `place`.
 local function failure(request, wrote, place, problem)
   local text = type(problem) == 'table' and problem.err or tostring(problem)
-  return { request, wrote and BROKEN or FAILED, place, text }
+  return { request, wrote and BROKEN or FAILED, KEYS[place], text }
 end
 

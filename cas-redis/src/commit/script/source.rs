@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 /// A script's text, and the hash by which the server knows it.
-pub(in crate::commit) struct Source {
+pub(in crate::commit) struct ScriptSource {
     pub(super) text: String,
     pub(super) hash: String,
 }
 
-impl Source {
+impl ScriptSource {
     /// The files that every script begins with, and then `files`.
     pub(super) fn of(files: &[&str]) -> Self {
         let files = [&[include_str!("receipt.lua"), include_str!("turns.lua")], files].concat();

@@ -16,12 +16,15 @@ local VALUES = 2 -- after this, the values that its layout expects, and then fie
 --           replace    remove every field that the step does not set
 --           ttl        milliseconds, or -1 for no expiry
 --           delete     remove the key
---           append     the key is a stream, and the fields are an entry
---           moved      that entry is taken from elsewhere, so a full server need not refuse it
---           take       with `delay` and `lapse`, see effects.lua
---           reindex    see indexes.lua
 --           turn       the turn that the step is under
 --           ends_turn  release that turn
+--
+-- The options of a commit's first step also have what the commit does besides its steps:
+--           checks     see checks.lua
+--           appends    the writes that append, see writes.lua
+--           writes     the other writes
+--           tokens     the places of the keys to touch, which stops rivals that commit by WATCH
+--           grows      a full server must refuse the writes
 
 -- For a step whose one value is the version that must be stored. No other field is compared.
 local VERSION_ALONE = 0
@@ -30,6 +33,7 @@ local VERSION_ALONE = 0
 local CONFLICT = 3
 local DRIFTED = 4 -- committed, though a field outside a scope was not as expected
 local HELD = 5 -- then the places of its first key and of the key that is held
+local CHECKS_FAILED = 6 -- then a list: the number of a check from 0, what it reports, ...
 
 -- The server's error if it is full, false if it is not, or nil until that matters.
 local full
@@ -48,15 +52,13 @@ local function difference(stored, layout, items, values)
 end
 
 -- The function that this gives runs the commit of the keys `first` to `last`, whose items begin at
--- `start`. It gives the commit's note, if it has one, and whether it wrote.
-local function commit_runner(items, layouts, turns, statuses)
+-- `start`, and whose shared checks had `failures`. It gives the commit's note, if it has one, and
+-- whether it wrote.
+local function commit_runner(items, layouts, turns)
   local NONE = {}
   -- The key being worked on, and whether its commit has written anything, for when it fails.
   local current, wrote
-  -- Present if the commit needs effects.lua.
-  local effects
-  -- The commit's reindexes, if it has any, and the entry of an objection.
-  local indexes, reindexes, objected
+  local try_out, make
 
   -- Most steps with a time to live have the same one, and formatting it takes as long as setting it.
   local last_ttl, ttl_text
@@ -68,7 +70,7 @@ local function commit_runner(items, layouts, turns, statuses)
 
   local function is_held(place, at, options)
     local holder = turns.holder(KEYS[place])
-    if not holder or holder == options.turn or options.append then return false end
+    if not holder or holder == options.turn then return false end
     return first_to_set(at) <= items[at + LAST] or options.ttl or options.delete
   end
 
@@ -81,19 +83,8 @@ local function commit_runner(items, layouts, turns, statuses)
   end
 
   -- Gives CONFLICT, DRIFTED, or nothing if the record is just as expected.
-  local function check(place, at, options)
+  local function compare(place, at)
     local key, layout, values = KEYS[place], layouts[items[at + LAYOUT]], at + VALUES
-    if options.reindex then
-      reindexes = reindexes or {}
-      reindexes[#reindexes + 1] = options.reindex
-      options.reindex.place, options.reindex.ttl = place, options.ttl
-    end
-    -- This fails if the key is not a stream.
-    if options.append then call('XLEN', key) end
-    if options.item then
-      effects = effects or effect_runner()
-      effects.check(place, options)
-    end
     if items[at + LAYOUT] == VERSION_ALONE then
       if read('HMGET', key, '_version')[1] == items[values + 1] then return end
       found[place] = read('HGETALL', key)
@@ -125,11 +116,6 @@ local function commit_runner(items, layouts, turns, statuses)
 
   local function write(place, at, options)
     local key, from, to = KEYS[place], first_to_set(at), items[at + LAST]
-    if options.append then
-      call('XADD', key, '*', unpack(items, from, to))
-      wrote = true
-      return
-    end
     -- Set before removing: a key that vanishes for a moment loses its expiry, or in a migrating slot
     -- its life.
     if from <= to then call_in_chunks('HSET', key, items, from, to) end
@@ -155,10 +141,9 @@ local function commit_runner(items, layouts, turns, statuses)
   end
 
   local function refuse_growth(_, at, options)
-    local grows = first_to_set(at) <= items[at + LAST] and not options.moved or options.delay
-    -- A take sets its guard. Redis, whose error is OOM, allows that after the removal. Dragonfly does not.
-    grows = grows or options.take and not full:find('OOM ', 1, true)
-    if grows or options.reindex and indexes.grows(options.reindex) then error({ err = full }) end
+    -- Redis, whose error is OOM, lets a token be set after a removal. Dragonfly does not.
+    local grows = options.grows or options.tokens and not full:find('OOM ', 1, true)
+    if grows or first_to_set(at) <= items[at + LAST] then error({ err = full }) end
   end
 
   local function end_turn(place, _, options)
@@ -178,52 +163,73 @@ local function commit_runner(items, layouts, turns, statuses)
     return drifted
   end
 
-  local function objection(steps)
-    indexes = indexes or indexer(statuses or NONE)
-    local ours
-    for _, reindex in ipairs(reindexes) do ours = ours or reindex[CLAIMS] and {} end
-    for _, reindex in ipairs(reindexes) do
-      current = reindex.place
-      indexes.read(reindex, KEYS[current], reindex.ttl, ours)
+  -- Adds the failures of a commit's own checks to `failures`, and gives that.
+  local function check_others(options, failures)
+    local written
+    local function is_written(key, member)
+      if not written then
+        written = {}
+        for _, write in ipairs(options.writes or NONE) do
+          local own = write[1] == 'ZADD' and write[4] or (write[1] == 'ZREM' or type(write[1]) == 'number') and write[3]
+          if own then written[#KEYS[write[2]] .. ' ' .. KEYS[write[2]] .. own] = true end
+        end
+      end
+      return written[#key .. ' ' .. key .. member]
     end
-    for _, reindex in ipairs(reindexes) do
-      current = reindex.place
-      local code, entry = indexes.judge(reindex, ours, steps)
-      if code then return code, entry end
+    for number, check in ipairs(options.checks) do
+      current = check[2]
+      local report = failure_of(check, is_written)
+      if report then
+        failures = failures or {}
+        failures[#failures + 1], failures[#failures + 2] = number - 1, report
+      end
+    end
+    return failures
+  end
+
+  local function each_write(visit, writes)
+    for i = 1, #writes do
+      current = writes[i][2]
+      visit(writes[i])
+      wrote = wrote or visit == make
     end
   end
 
-  local function commit(first, last, start)
+  local function commit(first, last, start, failures)
     if turns and each_step(is_held, first, last, start) then return HELD end
-    local code = each_step(check, first, last, start)
+    local code = each_step(compare, first, last, start)
     if code == CONFLICT then return code end
-    if reindexes then
-      local refusal
-      refusal, objected = objection(last - first + 1)
-      if refusal then return refusal end
+    if failures and failures.problem then
+      current = failures.place
+      error(failures.problem, 0)
     end
+    local options = items[start + OPTIONS] or NONE
+    if options.checks then failures = check_others(options, failures) end
+    if failures then return CHECKS_FAILED, failures end
+
     if full == nil then full = quoted_stamp ~= NO_RECEIPT and memory_error('NX') or false end
     if full then each_step(refuse_growth, first, last, start) end
-    if effects then each_step(effects.rehearse, first, last, start) end
-    for i = 1, #(reindexes or NONE) do indexes.try_out(reindexes[i]) end
+    local appends, writes = options.appends, options.writes
+    if not make and (appends or writes) then try_out, make = writer() end
+    if appends then each_write(try_out, appends) end
+    if writes then each_write(try_out, writes) end
+    -- XADD is the one command that cannot be tried out, so it goes first.
+    if appends then each_write(make, appends) end
     each_step(write, first, last, start)
-    for i = 1, #(reindexes or NONE) do
-      wrote = true
-      indexes.write(reindexes[i])
-    end
-    if effects then
-      wrote = true
-      each_step(effects.apply, first, last, start)
+    if writes then each_write(make, writes) end
+    for _, place in ipairs(wrote and options.tokens or NONE) do
+      call('SET', KEYS[place], '')
+      call('DEL', KEYS[place])
     end
     if turns then each_step(end_turn, first, last, start) end
     return code
   end
 
-  return function(index, first, last, start)
-    wrote, effects, reindexes, objected = false, nil, nil, nil
-    local ran, result = pcall(commit, first, last, start)
+  return function(index, first, last, start, failures)
+    wrote = false
+    local ran, result, failed = pcall(commit, first, last, start, failures)
     if not ran then return failure(index, wrote, current, result), wrote end
-    if objected then return { index, result, first, current, objected }, wrote end
+    if failed then return { index, result, failed }, wrote end
     return result and { index, result, first, result == HELD and current or last }, wrote
   end
 end

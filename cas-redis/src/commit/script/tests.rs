@@ -1,6 +1,5 @@
 use cas_core::backend::{
-    Action, Check, Commit, Effect, IncrementRequest, Message, Scope, Step, Ttl, TurnAction, TurnId,
-    TurnRequest,
+    Action, Commit, Expected, IncrementRequest, Scope, Step, Ttl, TurnAction, TurnId, TurnRequest,
 };
 use cas_core::{Key, Record};
 use fastrand::Rng;
@@ -12,12 +11,9 @@ use crate::client::resp::Replies;
 const NUMBERS: [i64; 8] = [0, 1, 2, 3, -1, i64::MAX, i64::MIN, 1 << 32];
 
 fn commit(random: &mut Rng) -> Commit {
-    let check = || Check { expected: Record::default(), scope: Scope::WHOLE };
+    let check = || Expected { record: Record::default(), scope: Scope::WHOLE };
     let step = |n| Step::new(Key::from(&*format!("key:{n}")), check(), Action::Delete);
-    let mut commit = Commit::new((0..random.u8(1..3)).map(step), Instant::now());
-    let message = Message { stream: "stream".into(), body: Vec::new() };
-    commit.effects.extend(random.bool().then_some(Effect::Append(message)));
-    commit
+    Commit::new((0..random.u8(1..3)).map(step), Instant::now())
 }
 
 fn increment(_: &mut Rng) -> IncrementRequest {
@@ -28,7 +24,7 @@ fn increment(_: &mut Rng) -> IncrementRequest {
         schema: 1,
         initial: None,
         ttl: Ttl::Keep,
-        indexing: None,
+        shared_check: None,
         additions: Default::default(),
         sending: Sending::until(Instant::now()),
     }
@@ -46,7 +42,7 @@ fn notes(random: &mut Rng) -> Vec<u8> {
     for index in 1..=count {
         rmp::encode::write_array_len(&mut packed, 4).unwrap();
         rmp::encode::write_sint(&mut packed, index.into()).unwrap();
-        rmp::encode::write_sint(&mut packed, random.i64(1..6)).unwrap();
+        rmp::encode::write_sint(&mut packed, random.i64(1..7)).unwrap();
         for _ in 0..random.choice([0, 2, 2, 2, 3]).unwrap() {
             match random.u32(..6) {
                 0 => rmp::encode::write_str(&mut packed, "OOM").unwrap(),
@@ -77,7 +73,7 @@ fn value(random: &mut Rng, depth: u32) -> Value {
     }
 }
 
-fn fuzz<R: Request>(request: fn(&mut Rng) -> R) {
+fn fuzz<R: ScriptRequest>(request: fn(&mut Rng) -> R) {
     let mut random = Rng::with_seed(13);
     let (mut judged, mut refused) = (0, 0);
     for _ in 0..30_000 {

@@ -2,22 +2,25 @@
 
 use std::sync::LazyLock;
 
-use cas_core::backend::{Sending, TurnAction, TurnId, TurnOutcome, TurnRequest};
+use cas_core::backend::{Refusal, Sending, TurnAction, TurnId, TurnOutcome, TurnRequest};
 use cas_core::{Key, Result};
 
 use super::notes::Note;
 use super::packer::Packer;
-use super::{Known, Request, Source};
+use super::{Known, ScriptRequest, ScriptSource};
+use crate::client::read::record_from;
 use crate::client::resp::List;
-use crate::commit::millis;
+use crate::commit::time::millis;
 
 const REFUSED: i64 = 3;
+const GRANTED: i64 = 4;
 
-impl Request for TurnRequest {
+impl ScriptRequest for TurnRequest {
     type Outcome = TurnOutcome;
 
-    fn source() -> &'static Source {
-        static SOURCE: LazyLock<Source> = LazyLock::new(|| Source::of(&[include_str!("turn.lua")]));
+    fn source() -> &'static ScriptSource {
+        static SOURCE: LazyLock<ScriptSource> =
+            LazyLock::new(|| ScriptSource::of(&[include_str!("turn.lua")]));
         &SOURCE
     }
 
@@ -33,7 +36,7 @@ impl Request for TurnRequest {
         &self.sending
     }
 
-    fn pack<'r>(requests: impl Iterator<Item = &'r Self>, _: &Known<'_>, packer: &mut Packer) {
+    fn pack<'r>(requests: impl Iterator<Item = &'r Self>, _: &mut Known<'r>, packer: &mut Packer) {
         let requests: Vec<&Self> = requests.collect();
         packer.array(requests.len());
         for request in requests {
@@ -41,9 +44,11 @@ impl Request for TurnRequest {
                 entries.add("keys").integer(request.keys.len() as u64);
                 entries.add("id").integer(request.id.get());
                 match request.action {
-                    TurnAction::Claim { length, waited } => {
-                        entries.add("length").integer(millis(length));
-                        entries.add("waited").integer(millis(waited));
+                    TurnAction::Claim(claim) => {
+                        entries.add("length").integer(millis(claim.length));
+                        entries.add("waited").integer(millis(claim.waited));
+                        entries.add("ticket").integer(claim.ticket);
+                        entries.flag("wants_records", claim.wants_records);
                     }
                     TurnAction::Release => {}
                 }
@@ -52,16 +57,35 @@ impl Request for TurnRequest {
     }
 
     fn plain_outcome() -> Option<TurnOutcome> {
-        Some(TurnOutcome::Done)
+        Some(TurnOutcome::Released)
     }
 
     fn outcome(
         &self,
         code: i64,
         note: &mut Note<'_, '_>,
-        _: &mut List<'_>,
+        records: &mut List<'_>,
     ) -> Option<Result<TurnOutcome>> {
-        let (is_next, holder) = (note.integer()? == 1, note.integer()?.try_into().ok()?);
-        (code == REFUSED).then(|| Ok(TurnOutcome::Refused { is_next, holder: TurnId::new(holder) }))
+        let mut number = || u64::try_from(note.integer()?).ok();
+        Some(Ok(match code {
+            REFUSED => {
+                let (is_next, holder) = (number()? == 1, TurnId::new(number()?));
+                TurnOutcome::Refused(Refusal {
+                    is_next,
+                    holder,
+                    ticket: number()?,
+                    ahead: number()?,
+                })
+            }
+            GRANTED => {
+                let (behind, _first, last) = (number()?, number()?, number()?);
+                let keys = if last == 0 { &[] } else { &self.keys[..] };
+                let read = keys.iter().map(|key| Some(record_from(key, records.next()?)));
+                // The turn stands even if a record cannot be read. The caller's own read finds out why.
+                let records = read.collect::<Option<Vec<_>>>()?.into_iter().collect::<Result<_>>();
+                TurnOutcome::Granted { behind, records: records.unwrap_or_default() }
+            }
+            _ => return None,
+        }))
     }
 }

@@ -5,12 +5,13 @@
 //! them is. If it is not, nothing was written, and those that may yet succeed go on in smaller bundles.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use cas_core::backend::{Commit, CommitOutcome, Effect, Step};
+use cas_core::backend::{Commit, CommitOutcome, Step};
 use cas_core::{Error, ErrorKind, Key, Record, Result};
 use futures_util::future::{BoxFuture, join_all};
 
-use crate::commit::Batch;
+use crate::commit::RequestBatch;
 
 /// A bundle that fails is cut into this many, so that a contested key soon holds up no other.
 const PARTS: usize = 4;
@@ -18,7 +19,7 @@ const PARTS: usize = 4;
 /// Outcomes, each with the place of its commit in the batch.
 type Placed = Vec<(usize, Result<CommitOutcome>)>;
 
-impl Batch<'_, Commit> {
+impl RequestBatch<'_, Commit> {
     pub(in crate::commit) async fn commit_with_watch(&self) -> Vec<Result<CommitOutcome>> {
         let mut keys = HashSet::new();
         let (mut plain, apart): (Vec<usize>, Vec<usize>) = (0..self.requests.len())
@@ -61,20 +62,23 @@ impl Batch<'_, Commit> {
 
 /// Whether `commit` means the same beside the commits whose steps have `keys`. It adds its own.
 fn is_independent<'a>(commit: &'a Commit, keys: &mut HashSet<&'a Key>) -> bool {
-    // Two commits can claim one unique value, or take one message.
-    let claims = |step: &Step| step.reindex().is_some_and(|it| it.claims.iter().next().is_some());
-    commit.steps.iter().all(|step| keys.insert(&step.key) && !claims(step))
-        && commit
-            .effects
-            .iter()
-            .all(|effect| matches!(effect, Effect::Append(_) | Effect::Lapse(_)))
+    // A token stands for something that only one commit can have.
+    !commit.steps.is_empty()
+        && commit.steps.iter().all(|step| keys.insert(&step.key))
+        && commit.checks.iter().all(|check| check.token().is_none())
 }
 
 fn bundle_of<'a>(commits: impl Iterator<Item = &'a Commit> + Clone) -> Commit {
     let deadline = commits.clone().map(|commit| commit.sending.deadline).max();
     let steps = commits.clone().flat_map(|commit| commit.steps.iter().cloned());
     let mut bundle = Commit::new(steps, deadline.expect("a bundle has commits"));
-    bundle.effects.extend(commits.flat_map(|commit| commit.effects.iter().cloned()));
+    let mut shared = HashSet::new();
+    for commit in commits {
+        bundle.checks.extend_from_slice(&commit.checks);
+        bundle.writes.extend_from_slice(&commit.writes);
+        let new = commit.shared_checks.iter().filter(|check| shared.insert(Arc::as_ptr(check)));
+        bundle.shared_checks.extend(new.cloned());
+    }
     bundle
 }
 
@@ -95,12 +99,12 @@ fn share_of(
         })),
         Ok(Some(CommitOutcome::Conflict(records))) => {
             let records = own(records);
-            let holds = all(&records, |step, it| step.check.holds(it));
+            let holds = all(&records, |step, it| step.expected.holds(it));
             (!holds).then_some(Ok(CommitOutcome::Conflict(records)))
         }
-        Ok(Some(CommitOutcome::Held { .. } | CommitOutcome::Objected { .. }) | None) => None,
+        Ok(Some(CommitOutcome::Held { .. } | CommitOutcome::Failed(_)) | None) => None,
         // A commit that only checks can simply be made again.
-        Err(error) if error.may_have_written() && !commit.writes() => None,
+        Err(error) if error.may_have_written() && !commit.changes_anything() => None,
         Err(error) if error.may_have_written() || error.kind() == ErrorKind::Unavailable => {
             Some(Err(Error::at(commit.key(), error.kind(), error.message())))
         }

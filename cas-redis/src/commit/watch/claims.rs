@@ -8,16 +8,17 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::series::Series;
-use super::turns::{Turns, Watching};
+use super::turns::{SlotTurns, Watching};
 use crate::client::clock::{millis_in, time_by_expiry};
 use crate::client::errors::{Rejection, garbled};
 use crate::client::resp::{Commands, Replies, Reply};
-use crate::commit::{Batch, overdue};
+use crate::commit::RequestBatch;
+use crate::commit::errors::overdue;
 
 /// Only with the whole slot watched can a claim not overwrite one that a script has just granted.
 const TRIES_WITH_WHOLE_SLOT: u32 = 32;
 
-impl Batch<'_, TurnRequest> {
+impl RequestBatch<'_, TurnRequest> {
     pub(in crate::commit) async fn turn_with_watch(&self) -> Vec<Result<TurnOutcome>> {
         let turns: Vec<_> = self.requests.iter().map(|request| self.turn_one(request)).collect();
         join_all(turns).await
@@ -52,16 +53,18 @@ impl Batch<'_, TurnRequest> {
                 Some(now) => now,
                 None => time_by_expiry(self.topology, &node, &turns_key, key).await?,
             };
-            let turns = replies.iter().last().and_then(|turns| Turns::new(turns, now));
+            let turns = replies.iter().last().and_then(|turns| SlotTurns::new(turns, now));
             let turns = turns.ok_or_else(|| garbled(key, ErrorKind::Rejected))?;
-            let old = turns.of(request.keys.iter());
+            let names = request.names();
+            let old = turns.of(names.iter());
             let mut new = old.clone();
             let outcome = request.judge(&mut new, turns.now);
             if new == old {
                 return Ok(outcome);
             }
             let mut pipeline = redis::pipe();
-            turns.save(pipeline.cmd("MULTI"), request.keys.iter().zip(new), watching);
+            let moved = names.iter().zip(new).zip(old).filter(|((_, new), old)| new != old);
+            turns.save(pipeline.cmd("MULTI"), moved.map(|(moved, _)| moved), watching);
             if !matches!(send(pipeline.cmd("EXEC"), None).await?.iter().last(), Some(Reply::Nil)) {
                 return Ok(outcome);
             }

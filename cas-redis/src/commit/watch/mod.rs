@@ -6,31 +6,32 @@
 
 mod bundle;
 mod claims;
-mod effects;
-mod indexes;
+mod extras;
 mod series;
 mod turns;
 mod writes;
 
-use std::iter::repeat_n;
+use std::mem;
 use std::time::Duration;
 
-use cas_core::backend::{Commit, CommitOutcome, Effect, Step};
+use cas_core::backend::{Commit, CommitOutcome, Step};
 use cas_core::{Error, ErrorKind, Key, Record, Result};
 use redis::Pipeline;
 use tokio::time::{Instant, timeout_at};
 
+use super::errors::{not_applied, overdue, unknown};
 use super::evidence::Deliverable;
 use super::receipt::{Receipt, Stamp, lifetime, new_stamp};
-use super::{Batch, not_applied, overdue, pause, replicated, unknown};
+use super::time::pause;
+use super::{RequestBatch, replicated};
 use crate::client::clock::{millis_in, time_by_expiry};
 use crate::client::errors::{Reason, Rejection, garbled};
 use crate::client::read::record_from;
 use crate::client::resp::{Commands, Replies, Reply};
 use crate::client::topology::{Link, Node};
-use indexes::{Indexed, Surveyed};
+use extras::{Answers, Questions};
 use series::Series;
-use turns::{Turns, Watching};
+use turns::{SlotTurns, Watching};
 
 /// One try at one commit. Its receipt holds `before` until its `EXEC` has run, and then `after`.
 struct Try<'a> {
@@ -39,17 +40,17 @@ struct Try<'a> {
     before: Stamp,
     after: Stamp,
     watching: Watching<'a>,
-    indexed: &'a Indexed<'a>,
+    questions: &'a Questions<'a>,
 }
 
 /// What was read under `WATCH`.
-struct Watched {
+struct Watched<'a> {
     records: Vec<Record>,
-    turns: Turns,
-    indexes: Surveyed,
+    turns: SlotTurns,
+    answers: Answers<'a>,
 }
 
-enum Ending {
+enum ExecOutcome {
     Known(Result<CommitOutcome>),
     /// A watched key changed before the `EXEC`.
     Aborted,
@@ -57,7 +58,7 @@ enum Ending {
     InDoubt(CommitOutcome),
 }
 
-impl<R> Batch<'_, R> {
+impl<R> RequestBatch<'_, R> {
     async fn private_link<'n>(&self, node: &'n Node, key: &Key, by: Instant) -> Result<Link<'n>> {
         let link = timeout_at(by, node.private()).await.map_err(|_| overdue(key))?;
         link.map_err(|undelivered| self.topology.unreached(undelivered))
@@ -69,14 +70,14 @@ impl<R> Batch<'_, R> {
     }
 }
 
-impl Batch<'_, Commit> {
+impl RequestBatch<'_, Commit> {
     /// Unless it `persists`, it gives nothing once a watched key has changed.
     async fn commit_one(&self, commit: &Commit, persists: bool) -> Result<Option<CommitOutcome>> {
         let slot = self.topology.slot_of(commit.key());
         let node = self.topology.node(slot);
         let mut link = self.private_link(&node, commit.key(), commit.sending.deadline).await?;
         let receipt = self.committer.receipts.take(slot);
-        let (indexed, mut aborts) = (&Indexed::of(commit, self.topology), 0);
+        let (questions, mut aborts) = (&Questions::of(commit, self.topology), 0);
         let outcome = loop {
             if Instant::now() >= commit.sending.deadline {
                 break Err(if aborts == 0 {
@@ -87,19 +88,19 @@ impl Batch<'_, Commit> {
             }
             let (before, after) = (new_stamp(), new_stamp());
             let watching = Watching { turns_key: &receipt.turns_key, whole_slot: aborts == 0 };
-            let this = Try { commit, receipt: &receipt, before, after, watching, indexed };
+            let this = Try { commit, receipt: &receipt, before, after, watching, questions };
             // Without a reply the receipt is retired, as a command that writes it may be on its way.
             let replies = link.send(this.watch(), Duration::ZERO).await;
             let replies = replies.map_err(|undelivered| self.topology.unreached(undelivered))?;
             let ending = match self.watched(&node, &this, &replies).await {
                 Ok(watched) => self.exec(&node, &mut link, &this, watched).await,
-                Err(error) => Ending::Known(Err(error)),
+                Err(error) => ExecOutcome::Known(Err(error)),
             };
             match ending {
-                Ending::Known(outcome) => break outcome.map(Some),
-                Ending::Aborted if persists => aborts += 1,
-                Ending::Aborted => break Ok(None),
-                Ending::InDoubt(outcome) => {
+                ExecOutcome::Known(outcome) => break outcome.map(Some),
+                ExecOutcome::Aborted if persists => aborts += 1,
+                ExecOutcome::Aborted => break Ok(None),
+                ExecOutcome::InDoubt(outcome) => {
                     drop(link);
                     return self.recover(&this, outcome).await.map(Some);
                 }
@@ -110,51 +111,37 @@ impl Batch<'_, Commit> {
     }
 
     /// Reads the replies to [`Try::watch`].
-    async fn watched(&self, node: &Node, this: &Try<'_>, replies: &Replies) -> Result<Watched> {
-        let (commit, mut replies) = (this.commit, Vec::from_iter(replies.iter()));
-        let of_indexes = replies.split_off(replies.len() - this.indexed.replies());
-        let preamble = replies.len() - commit.keys().count() - 1;
-        let time = replies.remove(preamble - 1);
-        let keys = repeat_n(commit.key(), preamble).chain(commit.keys());
-        let is_other_type = |place: usize| {
-            (preamble..preamble + commit.steps.len()).contains(&place)
-                && Rejection::of(replies[place]).is_some_and(|it| it.reason == Reason::WrongType)
-        };
-        for (place, key) in keys.enumerate().filter(|(place, _)| !is_other_type(*place)) {
-            if let Some(rejection) = Rejection::of(replies[place]) {
-                return Err(self.rejected(node, &rejection, key));
-            }
-        }
-        let examined = &replies[preamble + commit.steps.len()..];
-        commit.check_takes(|place, take| effects::is_there(take, examined[place]))?;
-        let is_timed = |effect| matches!(effect, &Effect::Delay(_) | &Effect::Lapse(_));
-        if let Some(rejection) = of_indexes.iter().copied().find_map(Rejection::of) {
-            return Err(self.rejected(node, &rejection, commit.key()));
-        }
+    async fn watched<'t>(
+        &self,
+        node: &Node,
+        this: &Try<'t>,
+        replies: &Replies,
+    ) -> Result<Watched<'t>> {
+        let (Try { commit, questions, .. }, replies) = (this, Vec::from_iter(replies.iter()));
+        let (replies, answers) = replies.split_at(replies.len() - questions.keys().count());
+        let (replies, records) = replies.split_at(replies.len() - commit.steps.len());
         let garbled = || garbled(commit.key(), ErrorKind::Rejected);
-        let indexes = this.indexed.read(of_indexes.into_iter()).ok_or_else(garbled)?;
-        let needs_time = commit.effects.iter().any(is_timed) || indexes.needs_time();
-        let turns = replies[preamble - 1];
+        let &[ref opening @ .., time, turns] = replies else { return Err(garbled()) };
+        let accept = |reply: Reply<'_>, key: &Key| match Rejection::of(reply) {
+            Some(rejection) => Err(self.rejected(node, &rejection, key)),
+            None => Ok(()),
+        };
+        opening.iter().chain([&turns]).try_for_each(|&reply| accept(reply, commit.key()))?;
+        let record = |(step, &reply): (&Step, &Reply<'_>)| match Rejection::of(reply) {
+            Some(rejection) if rejection.reason == Reason::WrongType => Ok(Record::other_type()),
+            _ => accept(reply, &step.key).and_then(|()| record_from(&step.key, reply)),
+        };
+        let records = commit.steps.iter().zip(records).map(record).collect::<Result<_>>()?;
+        answers.iter().zip(questions.keys()).try_for_each(|(&reply, key)| accept(reply, key))?;
         let now = match millis_in(time) {
             Some(now) => now,
-            None if turns.list().is_some_and(|it| it.len() == 0) && !needs_time => 0,
+            None if turns.list().is_some_and(|it| it.len() == 0) && !questions.needs_time() => 0,
             None => {
                 time_by_expiry(self.topology, node, this.watching.turns_key, commit.key()).await?
             }
         };
-        let records = commit.steps.iter().zip(preamble..).map(|(step, place)| {
-            if is_other_type(place) {
-                Ok(Record::other_type())
-            } else {
-                record_from(&step.key, replies[place])
-            }
-        });
-        let turns = Turns::new(turns, now);
-        Ok(Watched {
-            records: records.collect::<Result<_>>()?,
-            turns: turns.ok_or_else(garbled)?,
-            indexes,
-        })
+        let turns = SlotTurns::new(turns, now).ok_or_else(garbled)?;
+        Ok(Watched { records, turns, answers: questions.answers(answers, now) })
     }
 
     async fn exec(
@@ -162,20 +149,20 @@ impl Batch<'_, Commit> {
         node: &Node,
         link: &mut Link<'_>,
         this: &Try<'_>,
-        Watched { records, turns, indexes }: Watched,
-    ) -> Ending {
+        Watched { records, turns, mut answers }: Watched<'_>,
+    ) -> ExecOutcome {
         let commit = this.commit;
         let keys = || commit.steps.iter().map(|step| &step.key);
         let old_turns = turns.of(keys());
         let mut new_turns = old_turns.clone();
-        let outcome = commit.judge(&records, &indexes.findings, &mut new_turns, turns.now);
+        let failures = mem::take(&mut answers.failures);
+        let outcome = commit.judge(&records, failures, &mut new_turns, turns.now);
         if !outcome.is_applied() {
-            return Ending::Known(Ok(outcome));
+            return ExecOutcome::Known(Ok(outcome));
         }
         let mut pipeline = redis::pipe();
         writes::apply(pipeline.cmd("MULTI"), commit, &records);
-        commit.effects.iter().for_each(|effect| effects::apply(&mut pipeline, effect, turns.now));
-        this.indexed.apply(&mut pipeline, &indexes, turns.now);
+        answers.apply(&mut pipeline, commit, turns.now);
         if new_turns != old_turns {
             // The turns of the other steps may not be watched.
             let moved = keys().zip(new_turns).zip(old_turns).filter(|((_, new), old)| new != old);
@@ -187,15 +174,15 @@ impl Batch<'_, Commit> {
         let blocks_for = self.await_replicas(&mut commands);
         let replies = match link.send(commands, blocks_for).await {
             Ok(replies) => replies,
-            Err(lost) if lost.maybe_sent => return Ending::InDoubt(outcome),
-            Err(lost) => return Ending::Known(Err(self.topology.unreached(lost))),
+            Err(lost) if lost.maybe_sent => return ExecOutcome::InDoubt(outcome),
+            Err(lost) => return ExecOutcome::Known(Err(self.topology.unreached(lost))),
         };
         let shortfall = self.shortfall(&replies);
         let rejection = replies.iter().take(exec + 1).find_map(Rejection::of);
         let is_error = |reply| matches!(reply, Reply::Error(_));
         let is_queued = !is_error(replies.first());
-        Ending::Known(match (rejection, replies.iter().nth(exec)) {
-            (None, Some(Reply::Nil)) => return Ending::Aborted,
+        ExecOutcome::Known(match (rejection, replies.iter().nth(exec)) {
+            (None, Some(Reply::Nil)) => return ExecOutcome::Aborted,
             (None, Some(Reply::List(mut results))) => match results.find_map(Rejection::of) {
                 None => replicated(commit, Ok(outcome), shortfall.as_deref()),
                 Some(rejection) => Err(unknown(commit.key(), &rejection.describe().1)),
@@ -207,7 +194,7 @@ impl Batch<'_, Commit> {
             }
             // A proxy may or may not have passed it on.
             _ if is_queued || replies.iter().take(exec).all(is_error) => {
-                return Ending::InDoubt(outcome);
+                return ExecOutcome::InDoubt(outcome);
             }
             _ => Err(garbled(commit.key(), ErrorKind::OutcomeUnknown)),
         })
@@ -265,7 +252,7 @@ impl Batch<'_, Commit> {
 }
 
 impl Try<'_> {
-    /// Watches what the commit depends on, then reads the time, the turns, the keys and the indexes.
+    /// Watches what the commit depends on, then reads the time, the turns, the records and the rest.
     fn watch(&self) -> Commands {
         let Self { commit, receipt, watching, .. } = self;
         let steps = &commit.steps;
@@ -281,17 +268,13 @@ impl Try<'_> {
         for step in steps {
             watch.add(step.key.as_str());
         }
-        for take in commit.effects.iter().filter_map(Effect::take) {
-            watch.add(take.guard.as_str());
-        }
-        self.indexed.add_keys(&mut watch);
+        self.questions.add_guards(&mut watch);
         watching.read(&mut pipeline);
         for step in steps {
             pipeline.cmd("HGETALL").arg(step.key.as_str());
         }
-        commit.effects.iter().for_each(|effect| effects::examine(&mut pipeline, effect));
         let mut commands = Commands::from(&pipeline);
-        self.indexed.ask(&mut commands);
+        self.questions.ask(&mut commands);
         commands
     }
 

@@ -1,8 +1,8 @@
 //! Turns without a script.
 //!
 //! A slot's turns share one hash, and if everybody watched it, each claim would abort every other
-//! commit in the slot. So whoever moves an entity's turn also touches its *marker*, a key that never
-//! holds anything, and a commit that was aborted once watches only the markers of its own entities.
+//! commit in the slot. So whoever moves a key's turn also touches its *marker*, a key that never
+//! holds anything, and a commit that was aborted once watches only the markers of its own keys.
 //!
 //! The script touches no markers, so a later try can slip past a turn that a script has just given out.
 //! That costs the holder its attempt, and never an update.
@@ -21,7 +21,7 @@ use crate::client::resp::Reply;
 const LEAST_UNWATCHED_LIFETIME: u64 = 60_000;
 
 /// The turns of a slot, and the server's time in milliseconds, as they were read.
-pub(super) struct Turns {
+pub(super) struct SlotTurns {
     pub all: HashMap<String, Turn>,
     pub now: u64,
 }
@@ -55,7 +55,7 @@ impl Watching<'_> {
     }
 }
 
-impl Turns {
+impl SlotTurns {
     /// Reads the reply to `HGETALL`.
     pub fn new(turns: Reply<'_>, now: u64) -> Option<Self> {
         let text = String::from_utf8_lossy;

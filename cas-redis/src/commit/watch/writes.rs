@@ -5,7 +5,7 @@ use cas_core::backend::{Action, Commit, Step, Ttl, Update};
 use redis::Pipeline;
 
 use super::series::Series;
-use crate::commit::millis;
+use crate::commit::time::millis;
 
 /// Applies `commit` to `records`, which has one for each step.
 pub(super) fn apply(pipeline: &mut Pipeline, commit: &Commit, records: &[Record]) {

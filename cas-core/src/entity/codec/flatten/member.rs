@@ -8,14 +8,14 @@ use std::cell::Cell;
 use serde::de::DeserializeSeed;
 use serde_json::Value;
 
-use super::miss::{Miss, Offer};
+use super::miss::{Miss, OfferedValue};
 use crate::entity::codec::flaw::Flaw;
 use crate::entity::codec::guard::Notes;
-use crate::entity::codec::json;
+use crate::entity::codec::json_text;
 use crate::entity::codec::spelling::parse_bool;
 use crate::entity::codec::text::{Reading, TextDeserializer};
 
-pub(super) struct Member<'a> {
+pub(super) struct FlatMember<'a> {
     pub name: &'a str,
     pub bytes: &'a [u8],
     /// Whether the bytes are JSON whatever the type is.
@@ -26,14 +26,14 @@ pub(super) struct Member<'a> {
     guess: Cell<Option<Reading>>,
 }
 
-impl<'a> Member<'a> {
+impl<'a> FlatMember<'a> {
     pub fn new(name: &'a str, bytes: &'a [u8], is_json: bool) -> Self {
         Self { name, bytes, is_json, refusals: Cell::new(0), guess: Cell::new(None) }
     }
 
     pub fn read<S: DeserializeSeed<'a>>(&self, seed: S, notes: &Notes) -> Result<S::Value, Flaw> {
         if self.is_json {
-            return json::parse(self.bytes, |json| seed.deserialize(json));
+            return json_text::parse(self.bytes, |json| seed.deserialize(json));
         }
         let untyped = || {
             let reading = self.readings()[self.refusals.get()];
@@ -86,15 +86,15 @@ impl<'a> Member<'a> {
         readings
     }
 
-    fn offer(&self) -> Option<Offer> {
+    fn offer(&self) -> Option<OfferedValue> {
         Some(match self.guess.get()? {
-            Reading::Text => Offer::Text(str::from_utf8(self.bytes).ok()?.into()),
-            Reading::Bool => Offer::Bool(parse_bool(self.bytes)?),
+            Reading::Text => OfferedValue::Text(str::from_utf8(self.bytes).ok()?.into()),
+            Reading::Bool => OfferedValue::Bool(parse_bool(self.bytes)?),
             Reading::Json => match serde_json::from_slice(self.bytes).ok()? {
-                Value::Bool(value) => Offer::Bool(value),
-                Value::Number(number) => Offer::Number(number.as_f64()?),
-                Value::String(text) => Offer::Text(text),
-                _ => Offer::Other,
+                Value::Bool(value) => OfferedValue::Bool(value),
+                Value::Number(number) => OfferedValue::Number(number.as_f64()?),
+                Value::String(text) => OfferedValue::Text(text),
+                _ => OfferedValue::Other,
             },
         })
     }

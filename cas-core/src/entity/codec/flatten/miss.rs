@@ -12,12 +12,12 @@ pub(in crate::entity::codec) struct Miss {
     pub flaw: Flaw,
     pub member: Option<String>,
     /// What the type was offered and did not want. It never reaches a message.
-    pub(super) refused: Option<Offer>,
+    pub(super) refused: Option<OfferedValue>,
 }
 
 /// A member's value, as far as serde's errors describe it.
 #[derive(Debug, PartialEq)]
-pub(super) enum Offer {
+pub(super) enum OfferedValue {
     Bool(bool),
     Number(f64),
     Text(String),
@@ -61,12 +61,12 @@ impl de::Error for Miss {
 
     fn invalid_type(offered: Unexpected<'_>, _: &dyn Expected) -> Self {
         let offer = match offered {
-            Unexpected::Bool(value) => Offer::Bool(value),
-            Unexpected::Unsigned(number) => Offer::Number(number as f64),
-            Unexpected::Signed(number) => Offer::Number(number as f64),
-            Unexpected::Float(number) => Offer::Number(number),
-            Unexpected::Str(text) => Offer::Text(text.into()),
-            _ => Offer::Other,
+            Unexpected::Bool(value) => OfferedValue::Bool(value),
+            Unexpected::Unsigned(number) => OfferedValue::Number(number as f64),
+            Unexpected::Signed(number) => OfferedValue::Number(number as f64),
+            Unexpected::Float(number) => OfferedValue::Number(number),
+            Unexpected::Str(text) => OfferedValue::Text(text.into()),
+            _ => OfferedValue::Other,
         };
         Self { refused: Some(offer), ..Flaw::Invalid.into() }
     }

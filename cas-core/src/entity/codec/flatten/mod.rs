@@ -4,6 +4,7 @@
 //! It is [read](read) from the stored names that its type lists. An *open* type, such as a map or a
 //! tagged enum, lists none, and is given every name that is left.
 
+mod collect;
 mod member;
 mod miss;
 mod parts;

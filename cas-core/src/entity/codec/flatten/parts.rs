@@ -8,15 +8,14 @@ use serde::{Serialize, Serializer};
 use super::miss::Miss;
 use crate::entity::codec::Buffer;
 use crate::entity::codec::adapter::{Adapter, Through};
+use crate::entity::codec::blur::Detail;
 use crate::entity::codec::flaw::Flaw;
-use crate::entity::codec::format::{FieldVisitor, Format};
-use crate::entity::codec::likeness::{Detail, Likeness};
+use crate::entity::codec::likeness::Likeness;
 use crate::entity::codec::room::write_within;
-use crate::entity::codec::rules::Rules;
 use crate::entity::codec::text::PlainSerializer;
 use crate::entity::codec::trace::{trace, trace_within};
-use crate::entity::{Layout, Schema, Versioned};
-use crate::model::{ErrorKind, Key, Record, Result};
+use crate::entity::{Layout, Schema};
+use crate::model::Record;
 
 /// The members of flattened values, by their stored names.
 #[derive(Debug, Default)]
@@ -37,17 +36,6 @@ pub(super) struct Part {
 }
 
 impl Parts {
-    /// The members of all flattened fields of `entity`, unless they need over `room` bytes.
-    pub(in crate::entity::codec) fn of<T: Versioned>(
-        key: &Key,
-        entity: &T,
-        room: usize,
-    ) -> Result<Self> {
-        let mut collector = Collector { schema: &T::SCHEMA, key, parts: Self::default(), room };
-        entity.__visit(&mut collector)?;
-        Ok(collector.parts)
-    }
-
     /// Whether both have the same members, with the same values.
     pub(in crate::entity::codec) fn equals(&self, other: &Self) -> bool {
         let same = |((a, x), (b, y)): ((_, &Part), (_, &Part))| a == b && x.trace == y.trace;
@@ -70,45 +58,17 @@ impl Parts {
     ) -> Result<(), Miss> {
         /// Leaves it to serde to say what the members of each kind of value are.
         #[derive(Serialize)]
-        struct Flat<V> {
+        struct FlattenWrapper<V> {
             #[serde(flatten)]
             value: V,
         }
         let plain = matches!(schema.layout, Layout::Hash);
         let splitter = Splitter { parts: self, field: index, plain, name: String::new(), room };
-        Flat { value: Through::<A>(value) }.serialize(splitter)
+        FlattenWrapper { value: Through::<A>(value) }.serialize(splitter)
     }
 }
 
-struct Collector<'a> {
-    schema: &'static Schema,
-    key: &'a Key,
-    parts: Parts,
-    room: usize,
-}
-
-impl FieldVisitor for Collector<'_> {
-    fn field<F: Format, A: Adapter>(
-        &mut self,
-        _: usize,
-        _: &A::Value,
-        _: Rules<A::Value>,
-    ) -> Result<()> {
-        Ok(())
-    }
-
-    fn flattened<A: Adapter>(&mut self, index: usize, value: &A::Value) -> Result<()> {
-        self.parts.add::<A>(self.schema, index, value, &mut self.room).map_err(|miss| {
-            miss.report::<A::Value>(
-                self.key,
-                ErrorKind::InvalidInput,
-                self.schema.fields[index].name,
-            )
-        })
-    }
-}
-
-/// Takes the one map that `Flat` serializes as.
+/// Takes the one map that `FlattenWrapper` serializes as.
 struct Splitter<'a> {
     parts: &'a mut Parts,
     field: usize,
@@ -171,7 +131,7 @@ impl SerializeMap for Splitter<'_> {
     }
 }
 
-type Refused = Impossible<(), Miss>;
+type NotAMap = Impossible<(), Miss>;
 
 macro_rules! not_maps {
     ($($ok:ty: $($method:ident $(<$value:ident>)? ($($ty:ty),*))*;)*) => {$($(
@@ -184,13 +144,13 @@ macro_rules! not_maps {
 impl Serializer for Splitter<'_> {
     type Ok = ();
     type Error = Miss;
-    type SerializeSeq = Refused;
-    type SerializeTuple = Refused;
-    type SerializeTupleStruct = Refused;
-    type SerializeTupleVariant = Refused;
+    type SerializeSeq = NotAMap;
+    type SerializeTuple = NotAMap;
+    type SerializeTupleStruct = NotAMap;
+    type SerializeTupleVariant = NotAMap;
     type SerializeMap = Self;
-    type SerializeStruct = Refused;
-    type SerializeStructVariant = Refused;
+    type SerializeStruct = NotAMap;
+    type SerializeStructVariant = NotAMap;
 
     fn serialize_map(self, _: Option<usize>) -> Result<Self, Miss> {
         Ok(self)
@@ -203,7 +163,7 @@ impl Serializer for Splitter<'_> {
             serialize_str(&str) serialize_bytes(&[u8]) serialize_none() serialize_some<V>(&V)
             serialize_unit() serialize_unit_struct(&str) serialize_unit_variant(&str, u32, &str)
             serialize_newtype_struct<V>(&str, &V) serialize_newtype_variant<V>(&str, u32, &str, &V);
-        Refused: serialize_seq(Option<usize>) serialize_tuple(usize)
+        NotAMap: serialize_seq(Option<usize>) serialize_tuple(usize)
             serialize_tuple_struct(&str, usize) serialize_tuple_variant(&str, u32, &str, usize)
             serialize_struct(&str, usize) serialize_struct_variant(&str, u32, &str, usize);
     }

@@ -5,7 +5,7 @@ use serde::de::{DeserializeSeed, MapAccess, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
 
 use super::Parts;
-use super::member::Member;
+use super::member::FlatMember;
 use super::miss::Miss;
 use crate::entity::codec::adapter::Adapter;
 use crate::entity::codec::flaw::Flaw;
@@ -33,7 +33,8 @@ pub(in crate::entity::codec) fn read<A: Adapter>(
     }
     let is_json = matches!(schema.layout, Layout::Json);
     let stored = names_in(schema, index, fields).filter(|(name, _)| !taken.0.contains_key(*name));
-    let members: Vec<_> = stored.map(|(name, bytes)| Member::new(name, bytes, is_json)).collect();
+    let members: Vec<_> =
+        stored.map(|(name, bytes)| FlatMember::new(name, bytes, is_json)).collect();
     let notes = Notes::default();
     let value = match search::<A>(&members, &notes, &mut { MAX_RETRIES }) {
         Ok(value) if notes.may_have_rounded() => {
@@ -64,12 +65,12 @@ pub(super) fn names_in<'r>(
 
 /// Reads the value, and where the type refuses a member, tries that member's other readings.
 fn search<A: Adapter>(
-    members: &[Member<'_>],
+    members: &[FlatMember<'_>],
     notes: &Notes,
     retries: &mut u32,
 ) -> Result<A::Value, Miss> {
     let len = members.iter().map(|member| member.bytes.len() + 1).sum();
-    let flat = Flat { members, notes };
+    let flat = MemberMap { members, notes };
     let miss = match guard::limit(len, notes, |limits| A::deserialize(limits.on(flat))) {
         Ok(value) => return Ok(value),
         Err(miss) => miss,
@@ -85,30 +86,35 @@ fn search<A: Adapter>(
 /// Reads `rounded` again, with the numbers that went into decimals given as strings.
 fn exact<A: Adapter>(
     schema: &Schema,
-    members: &[Member<'_>],
+    members: &[FlatMember<'_>],
     rounded: &A::Value,
 ) -> Option<A::Value> {
     let mut ours = Parts::default();
     ours.add::<A>(schema, 0, rounded, &mut { usize::MAX }).ok()?;
-    let quote =
-        |member: &Member<'_>| quote_decimals(member.bytes, ours.0.get(member.name)?.text.as_ref()?);
+    let quote = |member: &FlatMember<'_>| {
+        quote_decimals(member.bytes, ours.0.get(member.name)?.text.as_ref()?)
+    };
     let quoted: Vec<_> = members.iter().map(quote).collect();
     quoted.iter().flatten().next()?;
     let is_json = matches!(schema.layout, Layout::Json);
     let members = members.iter().zip(&quoted).map(|(member, quoted)| {
-        Member::new(member.name, quoted.as_ref().map_or(member.bytes, String::as_bytes), is_json)
+        FlatMember::new(
+            member.name,
+            quoted.as_ref().map_or(member.bytes, String::as_bytes),
+            is_json,
+        )
     });
     search::<A>(&members.collect::<Vec<_>>(), &Notes::default(), &mut { MAX_RETRIES }).ok()
 }
 
 /// Shows members to a type as a map. As the map is read, they are dropped from the front.
 #[derive(Clone, Copy)]
-struct Flat<'a, 'de> {
-    members: &'a [Member<'de>],
+struct MemberMap<'a, 'de> {
+    members: &'a [FlatMember<'de>],
     notes: &'a Notes,
 }
 
-impl<'de> Deserializer<'de> for Flat<'_, 'de> {
+impl<'de> Deserializer<'de> for MemberMap<'_, 'de> {
     type Error = Miss;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Miss> {
@@ -117,7 +123,7 @@ impl<'de> Deserializer<'de> for Flat<'_, 'de> {
 
     /// Unlike in serde, members that are there but wrong are an error, and not `None`.
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Miss> {
-        let none = self.members.iter().all(Member::is_withheld);
+        let none = self.members.iter().all(FlatMember::is_withheld);
         if none { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
@@ -160,7 +166,7 @@ impl<'de> Deserializer<'de> for Flat<'_, 'de> {
     }
 }
 
-impl<'de> MapAccess<'de> for Flat<'_, 'de> {
+impl<'de> MapAccess<'de> for MemberMap<'_, 'de> {
     type Error = Miss;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(
@@ -169,7 +175,7 @@ impl<'de> MapAccess<'de> for Flat<'_, 'de> {
     ) -> Result<Option<S::Value>, Miss> {
         let withheld = self.members.iter().take_while(|member| member.is_withheld()).count();
         self.members = &self.members[withheld..];
-        let Some(Member { name, .. }) = self.members.first() else { return Ok(None) };
+        let Some(FlatMember { name, .. }) = self.members.first() else { return Ok(None) };
         let text = TextDeserializer {
             bytes: name.as_bytes(),
             untyped: &|| Reading::Text,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use percent_encoding::{percent_decode_str, percent_encode_byte};
 
-use super::{KeyBytes, push};
+use super::key_bytes::{KeyBytes, push};
 use crate::entity::codec::Buffer;
 use crate::entity::codec::flaw::Flaw;
 use crate::entity::{IdPart, Schema};

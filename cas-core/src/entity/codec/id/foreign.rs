@@ -4,8 +4,8 @@
 //! twin of it. Only its id field tells it from a sibling such as `user:7:counters`.
 
 use super::{escaped, keys_begin, owns_key, pattern};
+use crate::entity::codec::packed::members;
 use crate::entity::codec::stray;
-use crate::entity::codec::unpacked::members;
 use crate::entity::{FieldSpec, IdPart, Layout, Schema, Versioned};
 use crate::model::{Error, ErrorKind, Key, Record, Result};
 

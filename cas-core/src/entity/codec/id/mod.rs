@@ -5,69 +5,30 @@
 
 mod escaped;
 mod foreign;
+mod key_bytes;
+mod key_writer;
 mod pattern;
+mod reserved;
 
 use std::borrow::Borrow;
-use std::fmt::Display;
 use std::iter;
-
-use arrayvec::ArrayVec;
-use serde::Serialize;
 
 pub(crate) use escaped::{escape_hash_tag, escape_text};
 pub(crate) use foreign::{
     KeyKind, is_misplaced, key_kind, may_hold_another, refuse_misplaced, refuse_other_entity,
     refuse_sibling, unescaped_key,
 };
+pub use key_writer::KeyWriter;
+pub(crate) use reserved::{is_reserved_key, leading_scopes, request_segment, scope_namespace};
 
 use super::adapter::Adapter;
-use super::flaw::Flaw;
-use super::format::{Format, Presence};
+use super::format::Format;
 use super::guard::Notes;
-use super::text::{PlainSerializer, is_ambiguous};
+use super::text::PlainSerializer;
 use super::{Buffer, MAX_KEY_LEN, Text};
 use crate::entity::{IdPart, Schema, Versioned};
-use crate::model::{Error, ErrorKind, HELPER_PREFIX, Key, Namespace, Result, SCOPE_PREFIX};
-
-/// A key, or a part of one, while it is being written.
-type KeyBytes = ArrayVec<u8, MAX_KEY_LEN>;
-
-/// Whether `name`, a key without its namespace, is among the helper keys or within a scope.
-pub(crate) fn is_reserved_key(name: &str) -> bool {
-    matches!(name.split(':').next(), Some(HELPER_PREFIX | SCOPE_PREFIX))
-}
-
-/// The `_scope:<name>:` segments that `text` begins with.
-pub(crate) fn leading_scopes(text: &str) -> &str {
-    let mut rest = text;
-    while let Some(named) = rest.strip_prefix(SCOPE_PREFIX).and_then(|it| it.strip_prefix(':'))
-        && let Some((_, after)) = named.split_once(':')
-    {
-        rest = after;
-    }
-    &text[..text.len() - rest.len()]
-}
-
-/// The namespace of the scope called `name`. Escaping keeps the name to one segment.
-pub(crate) fn scope_namespace(parent: &Namespace, name: &str) -> Result<Namespace> {
-    let namespace =
-        escaped::escape_text(name).map(|name| parent.within(&format!("{SCOPE_PREFIX}:{name}:")));
-    namespace.filter(|it| !name.is_empty() && it.untagged().len() < MAX_KEY_LEN).ok_or_else(|| {
-        let message = format!(
-            "the name of a scope cannot be empty, and must leave room in a key of {MAX_KEY_LEN} bytes"
-        );
-        Error::new(ErrorKind::InvalidInput, message)
-    })
-}
-
-/// A request key as one segment of a key.
-pub(crate) fn request_segment(request_key: &str) -> Result<String> {
-    escaped::escape_text(request_key).filter(|it| !it.is_empty()).ok_or_else(|| {
-        let message =
-            format!("a request key cannot be empty, or over {MAX_KEY_LEN} bytes once escaped");
-        Error::new(ErrorKind::InvalidInput, message)
-    })
-}
+use crate::model::{Key, Namespace, Result};
+use key_bytes::{KeyBytes, push};
 
 /// The key of the entity with `id`, in its partition.
 #[inline]
@@ -165,76 +126,4 @@ pub fn spelling<A: Adapter>(text: &[u8]) -> Option<Vec<u8>> {
 
 fn parse<A: Adapter>(text: &[u8]) -> Option<A::Value> {
     Text::decode::<A>(text, &Notes::default()).ok()
-}
-
-impl IdPart {
-    /// Whether some value of the field is written exactly as `text`.
-    fn spells(&self, text: &[u8]) -> bool {
-        (self.spelling)(text).is_some_and(|ours| ours == text)
-    }
-
-    /// Whether `text` reads as a value of the field, as `007` does for a number.
-    fn reads(&self, text: &[u8]) -> bool {
-        (self.spelling)(text).is_some()
-    }
-}
-
-/// Appends the parts of an id to a key.
-#[derive(Debug)]
-pub struct KeyWriter<'a> {
-    schema: &'static Schema,
-    key: &'a mut KeyBytes,
-    /// In a pattern, the length of each part so far.
-    lengths: Vec<usize>,
-}
-
-impl<'a> KeyWriter<'a> {
-    #[inline]
-    fn new(schema: &'static Schema, key: &'a mut KeyBytes) -> Self {
-        Self { schema, key, lengths: Vec::new() }
-    }
-
-    /// Appends the part at `position`: a value that `A` reads, or a borrowed form of it.
-    pub fn part<A: Adapter>(
-        &mut self,
-        position: usize,
-        value: &(impl Serialize + ?Sized),
-    ) -> Result<()> {
-        let (part, mut text) = (&self.schema.id[position], Buffer::new());
-        let written = match value.serialize(PlainSerializer(&mut text)) {
-            Ok(Presence::Present) if A::CUSTOM || !is_ambiguous::<A>() => {
-                self.push(position, &text)
-            }
-            Ok(_) => Err(Flaw::NotScalar),
-            Err(flaw) => Err(flaw),
-        };
-        written.map_err(|flaw| self.refuse(part, flaw))?;
-        // Redis would ignore empty braces, and hash the whole key.
-        if part.hash_tag && text.is_empty() {
-            return Err(self.refuse(part, "is a hash tag, and must not be empty"));
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn push(&mut self, position: usize, text: &[u8]) -> Result<(), Flaw> {
-        let Some(literals) = self.schema.pattern else {
-            return escaped::push_segment(&self.schema.id[position], text, self.key);
-        };
-        self.lengths.push(text.len());
-        let head = if position == 0 { literals[0] } else { "" };
-        let pieces = [head.as_bytes(), text, literals[position + 1].as_bytes()];
-        pieces.into_iter().try_for_each(|piece| push(piece, self.key))
-    }
-
-    #[cold]
-    fn refuse(&self, part: &IdPart, cause: impl Display) -> Error {
-        let (field, prefix) = (self.schema.fields[part.field].name, self.schema.prefix);
-        Error::new(ErrorKind::InvalidInput, format!("id field `{field}` of `{prefix}` {cause}"))
-    }
-}
-
-#[inline]
-fn push(text: impl AsRef<[u8]>, key: &mut KeyBytes) -> Result<(), Flaw> {
-    key.try_extend_from_slice(text.as_ref()).map_err(|_| Flaw::TooLong)
 }

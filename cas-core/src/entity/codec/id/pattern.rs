@@ -2,7 +2,7 @@
 //!
 //! Nothing is escaped, so an id is accepted only if its key splits into that very id again.
 
-use super::is_reserved_key;
+use super::reserved::is_reserved_key;
 use crate::entity::{IdPart, Schema};
 
 /// Whether a text can stand for an id field.
@@ -17,7 +17,7 @@ pub(super) fn split<'k>(
 ) -> Option<Vec<&'k str>> {
     let mut parts = Vec::with_capacity(schema.id.len());
     let rest = name.strip_prefix(literals[0]).filter(|_| !is_reserved_key(name))?;
-    let splitter = Splitter { id: schema.id, literals, fits };
+    let splitter = KeySplitter { id: schema.id, literals, fits };
     splitter.split(rest, &mut parts).then_some(parts)
 }
 
@@ -60,13 +60,13 @@ fn chooses_slot(literals: &[&str], position: usize, text: &str) -> bool {
     text.contains(['{', '}']) && !literals[..=position].iter().any(|it| it.contains('}'))
 }
 
-struct Splitter<'a> {
+struct KeySplitter<'a> {
     id: &'a [IdPart],
     literals: &'a [&'a str],
     fits: Fits,
 }
 
-impl Splitter<'_> {
+impl KeySplitter<'_> {
     /// Adds the remaining parts, which `rest` begins with, to `parts`.
     fn split<'k>(&self, rest: &'k str, parts: &mut Vec<&'k str>) -> bool {
         let position = parts.len();

@@ -2,8 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::{is_number, quoted_number};
-use crate::entity::codec::json::{self, Node};
+use crate::entity::codec::json_text::{self, JsonNode};
 
 /// An `f64` keeps every number that is no longer than this.
 const SAFE_LEN: usize = 15;
@@ -25,15 +24,17 @@ fn quote(stored: &str, ours: &str) -> Option<String> {
         any |= quoted.is_some();
         quoted.unwrap_or_else(|| stored.into())
     };
-    let text = match [stored, ours].map(Node::of) {
-        [Node::Object(stored), Node::Object(ours)] => {
-            let ours = json::by_name(&ours);
-            json::object(stored.iter().map(|(name, it)| (&**name, inner(it, ours.get(&**name)))))
+    let text = match [stored, ours].map(JsonNode::of) {
+        [JsonNode::Object(stored), JsonNode::Object(ours)] => {
+            let ours = json_text::by_name(&ours);
+            json_text::object(
+                stored.iter().map(|(name, it)| (&**name, inner(it, ours.get(&**name)))),
+            )
         }
-        [Node::Array(stored), Node::Array(ours)] => {
+        [JsonNode::Array(stored), JsonNode::Array(ours)] => {
             // A set may have fewer elements than were stored.
             let model = |place| ours.get(place).or(ours.last());
-            json::array(stored.iter().enumerate().map(|(place, it)| inner(it, model(place))))
+            json_text::array(stored.iter().enumerate().map(|(place, it)| inner(it, model(place))))
         }
         _ => {
             return quoted_number(ours)
@@ -77,4 +78,16 @@ fn numbers(text: &[u8]) -> impl Iterator<Item = (&str, u64)> {
         let digits = str::from_utf8(word).ok()?;
         Some((digits, digits.parse::<f64>().ok()?.to_bits()))
     })
+}
+
+/// Whether `text` is a JSON number.
+pub(super) fn is_number(text: &str) -> bool {
+    text.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+        && text.ends_with(|c: char| c.is_ascii_digit())
+        && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
+}
+
+/// The number in a JSON string such as `"19.90"`, which is how a decimal type writes itself.
+pub(super) fn quoted_number(text: &str) -> Option<&str> {
+    text.strip_prefix('"')?.strip_suffix('"').filter(|inner| is_number(inner))
 }

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use super::{is_number, quoted_number};
-use crate::entity::codec::json::{self, Member, Node};
+use super::digits::{is_number, quoted_number};
+use crate::entity::codec::json_text::{self, JsonMember, JsonNode};
 
 /// What becomes of stored members that the type does not know.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,11 +19,13 @@ pub(super) fn merge(stored: &str, old: &str, new: &str, unknown: Unknown) -> Str
     if stored == old {
         return new.into();
     }
-    match [stored, old, new].map(Node::of) {
-        [Node::Object(stored), Node::Object(old), Node::Object(new)] => {
+    match [stored, old, new].map(JsonNode::of) {
+        [JsonNode::Object(stored), JsonNode::Object(old), JsonNode::Object(new)] => {
             objects(&stored, &old, &new, unknown)
         }
-        [Node::Array(stored), Node::Array(old), Node::Array(new)] if stored.len() == old.len() => {
+        [JsonNode::Array(stored), JsonNode::Array(old), JsonNode::Array(new)]
+            if stored.len() == old.len() =>
+        {
             arrays(&stored, &old, &new, unknown)
         }
         _ if old == new => stored.into(),
@@ -42,12 +44,12 @@ fn scalar<'a>(stored: &str, old: &str, new: &'a str) -> &'a str {
 }
 
 fn objects(
-    stored: &[Member<'_>],
-    old: &[Member<'_>],
-    new: &[Member<'_>],
+    stored: &[JsonMember<'_>],
+    old: &[JsonMember<'_>],
+    new: &[JsonMember<'_>],
     unknown: Unknown,
 ) -> String {
-    let [in_stored, in_old, in_new] = [stored, old, new].map(json::by_name);
+    let [in_stored, in_old, in_new] = [stored, old, new].map(json_text::by_name);
     let mut members = Vec::new();
     for (name, value) in new {
         let value = match (in_stored.get(&**name), in_old.get(&**name)) {
@@ -61,7 +63,7 @@ fn objects(
         let others = stored.iter().filter(|(name, _)| !known(name));
         members.extend(others.map(|(name, value)| (&**name, (*value).into())));
     }
-    json::object(members)
+    json_text::object(members)
 }
 
 /// Elements have no names, so one is recognised by being unchanged, wherever it has moved.
@@ -82,5 +84,5 @@ fn arrays(stored: &[&str], old: &[&str], new: &[&str], unknown: Unknown) -> Stri
             None => (*element).into(),
         },
     });
-    json::array(elements)
+    json_text::array(elements)
 }

@@ -55,15 +55,3 @@ pub(super) fn proposals(stored: &[u8], old: &[u8], new: &[u8]) -> Vec<String> {
     proposals.retain(|proposal| proposal != new);
     proposals
 }
-
-/// Whether `text` is a JSON number.
-fn is_number(text: &str) -> bool {
-    text.starts_with(|c: char| c == '-' || c.is_ascii_digit())
-        && text.ends_with(|c: char| c.is_ascii_digit())
-        && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
-}
-
-/// The number in a JSON string such as `"19.90"`, which is how a decimal type writes itself.
-fn quoted_number(text: &str) -> Option<&str> {
-    text.strip_prefix('"')?.strip_suffix('"').filter(|inner| is_number(inner))
-}

@@ -1,4 +1,4 @@
-//! Drives the codec as the engine does, on records in memory.
+//! Drives the codec as the kernel does, on records in memory.
 
 #[cfg(feature = "bincode")]
 mod bincode;

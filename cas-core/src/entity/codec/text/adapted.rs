@@ -5,17 +5,17 @@
 
 use serde::de::IgnoredAny;
 
-use super::{PlainSerializer, Reading, TextDeserializer};
+use super::{PlainSerializer, Reading, TextDeserializer, de};
 use crate::entity::codec::Buffer;
 use crate::entity::codec::adapter::{Adapter, Through};
+use crate::entity::codec::blur::Detail;
 use crate::entity::codec::flaw::Flaw;
 use crate::entity::codec::guard::Notes;
-use crate::entity::codec::likeness::{Detail, Likeness};
+use crate::entity::codec::likeness::Likeness;
 
 /// Reads `bytes` as JSON or as a string: as the one that the adapter would write so, if either.
 pub(super) fn read<A: Adapter>(bytes: &[u8], notes: &Notes) -> Result<A::Value, Flaw> {
-    let read_as =
-        |reading| super::read::<A>(TextDeserializer { bytes, untyped: &|| reading, notes });
+    let read_as = |reading| de::read::<A>(TextDeserializer { bytes, untyped: &|| reading, notes });
     let is_written_so = |value: &A::Value| {
         let mut text = Buffer::new();
         A::serialize(value, PlainSerializer(&mut text)).is_ok() && text[..] == *bytes

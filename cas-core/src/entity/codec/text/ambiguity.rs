@@ -15,10 +15,10 @@ use crate::entity::codec::{Buffer, Json};
 /// compiler folds all of this to `false`.
 #[inline]
 pub(in crate::entity::codec) fn is_ambiguous<A: Adapter>() -> bool {
-    match offer::<A>(Offer::Bool) {
+    match offer::<A>(Sample::Bool) {
         Err(STATES_ITS_TYPE) => false,
         // A decimal takes numbers as well as strings, but is always written as a string.
-        Err(Flaw::Invalid) => !offer::<A>(Offer::Number).is_ok_and(|value| is_string::<A>(&value)),
+        Err(Flaw::Invalid) => !offer::<A>(Sample::Number).is_ok_and(|value| is_string::<A>(&value)),
         _ => true,
     }
 }
@@ -28,7 +28,7 @@ const STATES_ITS_TYPE: Flaw = Flaw::Missing;
 const TAKES_ANYTHING: Flaw = Flaw::NotScalar;
 
 #[inline]
-fn offer<A: Adapter>(offer: Offer) -> Result<A::Value, Flaw> {
+fn offer<A: Adapter>(offer: Sample) -> Result<A::Value, Flaw> {
     guard::limit(0, &Notes::default(), |limits| A::deserialize(limits.on(offer)))
 }
 
@@ -38,7 +38,7 @@ fn is_string<A: Adapter>(value: &A::Value) -> bool {
 }
 
 /// What to give a type that asks for anything at all.
-enum Offer {
+enum Sample {
     Bool,
     Number,
 }
@@ -51,7 +51,7 @@ macro_rules! typed_requests {
     )*};
 }
 
-impl<'de> Deserializer<'de> for Offer {
+impl<'de> Deserializer<'de> for Sample {
     type Error = Flaw;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {

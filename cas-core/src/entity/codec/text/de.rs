@@ -3,9 +3,10 @@ use std::str::FromStr;
 use serde::Deserializer;
 use serde::de::{IntoDeserializer, Visitor};
 
+use crate::entity::codec::adapter::Adapter;
 use crate::entity::codec::flaw::Flaw;
-use crate::entity::codec::guard::Notes;
-use crate::entity::codec::json;
+use crate::entity::codec::guard::{self, Notes};
+use crate::entity::codec::json_text;
 use crate::entity::codec::spelling::parse_bool;
 
 /// Reads a stored field as whatever its type asks for, in our spelling or another client's.
@@ -88,7 +89,7 @@ macro_rules! scalars {
 macro_rules! stored_as_json {
     ($($method:ident($($arg:ident: $ty:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $($arg: $ty,)* visitor: V) -> Result<V::Value, Flaw> {
-            json::parse(self.bytes, |json| json.$method($($arg,)* visitor))
+            json_text::parse(self.bytes, |json| json.$method($($arg,)* visitor))
         }
     )*};
 }
@@ -126,7 +127,7 @@ impl<'de> Deserializer<'de> for TextDeserializer<'_, 'de> {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
         match (self.untyped)() {
             Reading::Text => self.deserialize_str(visitor),
-            Reading::Json => json::parse(self.bytes, |json| json.deserialize_any(visitor)),
+            Reading::Json => json_text::parse(self.bytes, |json| json.deserialize_any(visitor)),
             Reading::Bool => self.deserialize_bool(visitor),
         }
     }
@@ -151,7 +152,9 @@ impl<'de> Deserializer<'de> for TextDeserializer<'_, 'de> {
     ) -> Result<V::Value, Flaw> {
         // `RawValue` poses as a newtype, with a name that only its own parser understands.
         if name.starts_with("$serde_json") {
-            return json::parse(self.bytes, |json| json.deserialize_newtype_struct(name, visitor));
+            return json_text::parse(self.bytes, |json| {
+                json.deserialize_newtype_struct(name, visitor)
+            });
         }
         visitor.visit_newtype_struct(self)
     }
@@ -166,7 +169,7 @@ impl<'de> Deserializer<'de> for TextDeserializer<'_, 'de> {
         let text = self.text()?;
         if text.starts_with(['{', '"']) && !variants.contains(&text) {
             self.notes.foreign.update(|foreign| foreign || text.starts_with('"'));
-            json::parse(self.bytes, |json| json.deserialize_enum(name, variants, visitor))
+            json_text::parse(self.bytes, |json| json.deserialize_enum(name, variants, visitor))
         } else {
             visitor.visit_enum(text.into_deserializer())
         }
@@ -175,4 +178,9 @@ impl<'de> Deserializer<'de> for TextDeserializer<'_, 'de> {
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
         visitor.visit_unit()
     }
+}
+
+#[inline]
+pub(super) fn read<A: Adapter>(text: TextDeserializer<'_, '_>) -> Result<A::Value, Flaw> {
+    guard::limit(text.bytes.len(), text.notes, |limits| A::deserialize(limits.on(text)))
 }

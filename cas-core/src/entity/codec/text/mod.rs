@@ -14,7 +14,7 @@ pub(super) use ser::PlainSerializer;
 use super::adapter::Adapter;
 use super::flaw::Flaw;
 use super::format::{Format, Presence, absent};
-use super::guard::{self, Notes};
+use super::guard::Notes;
 use super::{Buffer, Json, json};
 
 /// Plain text where the type tells how to read it, JSON elsewhere, and no field for `None`.
@@ -51,7 +51,7 @@ impl Format for Text {
             adapted::read::<A>(bytes, notes)
         } else {
             let untyped = || if is_ambiguous::<A>() { Reading::Json } else { Reading::Text };
-            read::<A>(TextDeserializer { bytes, untyped: &untyped, notes })
+            de::read::<A>(TextDeserializer { bytes, untyped: &untyped, notes })
         };
         match outcome {
             Ok(value) if notes.may_have_rounded() => Ok(json::with_all_digits::<A>(bytes, value)),
@@ -60,9 +60,4 @@ impl Format for Text {
             outcome => outcome,
         }
     }
-}
-
-#[inline]
-fn read<A: Adapter>(text: TextDeserializer<'_, '_>) -> Result<A::Value, Flaw> {
-    guard::limit(text.bytes.len(), text.notes, |limits| A::deserialize(limits.on(text)))
 }

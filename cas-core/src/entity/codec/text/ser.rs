@@ -7,13 +7,13 @@ use crate::entity::codec::format::Presence;
 /// Appends the plain text of a scalar. Anything else is [`Flaw::NotScalar`], and appends nothing.
 pub(in crate::entity::codec) struct PlainSerializer<'a>(pub &'a mut Buffer);
 
-type Outcome = Result<Presence, Flaw>;
+type PlainResult = Result<Presence, Flaw>;
 type Refused = Impossible<Presence, Flaw>;
 
 macro_rules! numbers {
     ($printer:ident: $($method:ident($ty:ty))*) => {$(
         #[inline]
-        fn $method(self, number: $ty) -> Outcome {
+        fn $method(self, number: $ty) -> PlainResult {
             self.serialize_str($printer::Buffer::new().format(number))
         }
     )*};
@@ -46,38 +46,38 @@ impl Serializer for PlainSerializer<'_> {
 
     numbers! { zmij: serialize_f32(f32) serialize_f64(f64) }
 
-    fn serialize_bool(self, value: bool) -> Outcome {
+    fn serialize_bool(self, value: bool) -> PlainResult {
         self.serialize_str(if value { "true" } else { "false" })
     }
 
-    fn serialize_char(self, value: char) -> Outcome {
+    fn serialize_char(self, value: char) -> PlainResult {
         self.serialize_str(value.encode_utf8(&mut [0; 4]))
     }
 
     #[inline]
-    fn serialize_str(self, text: &str) -> Outcome {
+    fn serialize_str(self, text: &str) -> PlainResult {
         self.serialize_bytes(text.as_bytes())
     }
 
     #[inline]
-    fn serialize_bytes(self, bytes: &[u8]) -> Outcome {
+    fn serialize_bytes(self, bytes: &[u8]) -> PlainResult {
         self.0.extend_from_slice(bytes);
         Ok(Presence::Present)
     }
 
-    fn serialize_none(self) -> Outcome {
+    fn serialize_none(self) -> PlainResult {
         Ok(Presence::Absent)
     }
 
-    fn serialize_some<V: Serialize + ?Sized>(self, value: &V) -> Outcome {
+    fn serialize_some<V: Serialize + ?Sized>(self, value: &V) -> PlainResult {
         value.serialize(self)
     }
 
-    fn serialize_newtype_struct<V: Serialize + ?Sized>(self, _: &str, value: &V) -> Outcome {
+    fn serialize_newtype_struct<V: Serialize + ?Sized>(self, _: &str, value: &V) -> PlainResult {
         value.serialize(self)
     }
 
-    fn serialize_unit_variant(self, _: &str, _: u32, variant: &str) -> Outcome {
+    fn serialize_unit_variant(self, _: &str, _: u32, variant: &str) -> PlainResult {
         self.serialize_str(variant)
     }
 
@@ -87,7 +87,7 @@ impl Serializer for PlainSerializer<'_> {
         _: u32,
         _: &str,
         _: &V,
-    ) -> Outcome {
+    ) -> PlainResult {
         Err(Flaw::NotScalar)
     }
 

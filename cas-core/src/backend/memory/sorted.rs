@@ -1,0 +1,50 @@
+//! A sorted set of a `MemoryStore`. A score is a time since the store's epoch, or zero.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use crate::backend::Span;
+
+#[derive(Default)]
+pub(super) struct SortedSet {
+    in_order: BTreeSet<(Duration, Arc<[u8]>)>,
+    scores: HashMap<Arc<[u8]>, Duration>,
+}
+
+impl SortedSet {
+    pub fn len(&self) -> usize {
+        self.scores.len()
+    }
+
+    pub fn score(&self, member: &[u8]) -> Option<Duration> {
+        self.scores.get(member).copied()
+    }
+
+    /// Each member with its score, lowest first.
+    pub fn iter(&self) -> impl Iterator<Item = (Duration, &[u8])> {
+        self.in_order.iter().map(|(score, member)| (*score, &**member))
+    }
+
+    /// The members in `span`, of a set whose scores are zero.
+    pub fn within(&self, span: &Span) -> impl DoubleEndedIterator<Item = &[u8]> + use<'_> {
+        let bound = |member: &Vec<u8>| (Duration::ZERO, Arc::from(&member[..]));
+        let members = self.in_order.range(bound(&span.from)..bound((&span.to).max(&span.from)));
+        members.map(|(_, member)| &**member)
+    }
+
+    pub fn add(&mut self, member: &[u8], score: Duration) {
+        self.remove(member);
+        let member: Arc<[u8]> = member.into();
+        self.scores.insert(Arc::clone(&member), score);
+        self.in_order.insert((score, member));
+    }
+
+    pub fn remove(&mut self, member: &[u8]) {
+        if let Some((member, score)) = self.scores.remove_entry(member) {
+            self.in_order.remove(&(score, member));
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The one hash field that holds a packed entity.
+
+use super::flaw::Flaw;
+use super::{Buffer, PACKED_FIELD, json_text};
+use crate::entity::FieldSpec;
+use crate::model::{Error, ErrorKind, Key, Record};
+
+/// The bytes of a packed entity.
+pub(super) fn packed(record: &Record) -> Result<&[u8], Flaw> {
+    record.get(PACKED_FIELD).ok_or(Flaw::Missing)
+}
+
+#[cold]
+pub(super) fn unreadable_pack(key: &Key, flaw: Flaw) -> Error {
+    let message = format!("field `{PACKED_FIELD}` (the packed entity) {flaw}");
+    Error::at(key, ErrorKind::Unreadable, message)
+}
+
+pub(super) fn members(record: &Record) -> Result<Record, Flaw> {
+    json_text::unpack(packed(record)?)
+}
+
+/// Joins `members` into an object: the known fields in their order, then any others.
+pub(super) fn pack(members: &Record, fields: &[FieldSpec], out: &mut Buffer) {
+    let known = || fields.iter().filter(|spec| !spec.flatten).flat_map(FieldSpec::names);
+    let mut written = 0;
+    out.push(b'{');
+    for (name, value) in known().filter_map(|name| Some((name, members.get(name)?))) {
+        push_member(name, value, written, out);
+        written += 1;
+    }
+    for (name, value) in members.fields() {
+        if written < members.fields().len() && known().all(|known| known.as_bytes() != name) {
+            push_member(&String::from_utf8_lossy(name), value, written, out);
+            written += 1;
+        }
+    }
+    out.push(b'}');
+}
+
+fn push_member(name: &str, value: &[u8], position: usize, out: &mut Buffer) {
+    if position > 0 {
+        out.push(b',');
+    }
+    serde_json::to_writer(&mut *out, name).expect("a string can be written to memory");
+    out.push(b':');
+    out.extend_from_slice(value);
+}

@@ -1,0 +1,39 @@
+//! Where the indexes of one type are kept in one partition.
+
+use crate::entity::Family;
+use crate::model::{HELPER_PREFIX, Key};
+
+#[derive(Clone)]
+pub(super) struct Site {
+    /// What the keys of the partition begin with, before any scope.
+    pub root: String,
+    /// A record: the [`Status`](super::status::Status).
+    pub status: Key,
+    /// A sorted set of every entry.
+    pub entries: Key,
+    /// A hash from each *owner*, which is an entity's key without the root, to its note.
+    pub owners: Key,
+    /// A sorted set of the owners that expire, by the time at which they do.
+    pub expiries: Key,
+    /// The token that guards claims of unique values.
+    pub claims: Key,
+}
+
+impl Site {
+    pub fn new(root: &str, family: &Family) -> Self {
+        let key = |kind| Key::new([root, HELPER_PREFIX, ":", kind, ":", family.name].concat());
+        Self {
+            root: root.into(),
+            status: key("indexes"),
+            entries: key("entries"),
+            owners: key("owners"),
+            expiries: key("expiries"),
+            claims: key("claims"),
+        }
+    }
+
+    /// The owner that stands for `key`. That of the status owns the sentinel.
+    pub fn owner_of<'k>(&self, key: &'k Key) -> &'k [u8] {
+        &key.as_str().as_bytes()[self.root.len()..]
+    }
+}

@@ -1,0 +1,229 @@
+//! Reading an outbox as a member of a group.
+//!
+//! A task runs a [`reader`] for each stream of the [`group`]. They fill the [`inbox`], from which
+//! `next` takes, so cancelling that loses nothing. What it has handed out is in [`jobs`].
+
+mod acks;
+mod backlog;
+mod dead_letter;
+mod decode;
+mod delivery;
+mod give_back;
+mod group;
+mod inbox;
+mod jobs;
+mod meanings;
+mod overdue;
+mod pace;
+mod reader;
+mod release;
+mod renewal;
+mod source;
+mod task;
+mod trace;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::task::JoinHandle;
+use tokio::task::coop::consume_budget;
+use tokio::time::timeout;
+
+use crate::backend::Owner;
+use crate::model::{ErrorKind, Result};
+use crate::outbox::Outbox;
+use crate::store::Context;
+pub use backlog::Backlog;
+pub use dead_letter::DeadLetter;
+use decode::{Decodes, decode};
+pub use delivery::Delivery;
+use group::ConsumerGroup;
+use inbox::DeliveryLimits;
+use task::ConsumerTask;
+
+/// One member of a group that reads an outbox, made by
+/// [`StoreHandle::consumer`](crate::StoreHandle::consumer).
+///
+/// Each message goes to one member of each group. It comes again, to any member, until it is
+/// acknowledged or becomes a [`DeadLetter`]. Some minutes after every group has acknowledged it,
+/// it is removed.
+///
+/// ```
+/// # use cas_core::{MemoryStore, Outbox};
+/// static MAILS: Outbox<String> = Outbox::new("mails");
+///
+/// # #[tokio::main] async fn main() -> cas_core::Result<()> {
+/// # let store = MemoryStore::new();
+/// store.transaction(async |tx| tx.publish(&MAILS, &"Welcome".into())).await?;
+///
+/// let mut mails = store.consumer(&MAILS, "mailer");
+/// let delivery = mails.next().await?;
+/// assert_eq!(delivery.message, "Welcome");
+/// delivery.ack().await?;
+/// # Ok(()) }
+/// ```
+pub struct Consumer<M> {
+    outbox: Outbox<M>,
+    group: Result<Arc<ConsumerGroup>>,
+    joining: Option<JoinHandle<()>>,
+    task: Option<ConsumerTask>,
+}
+
+impl<M> Consumer<M> {
+    pub(super) fn new(context: &Context, outbox: &Outbox<M>, name: &str) -> Self {
+        let mut consumer = Self::onlooker(context, outbox, name);
+        consumer.joining = consumer.group.clone().ok().and_then(ConsumerGroup::create_soon);
+        consumer
+    }
+
+    /// One that does not create its group.
+    pub(super) fn onlooker(context: &Context, outbox: &Outbox<M>, name: &str) -> Self {
+        let group = ConsumerGroup::new(context, &outbox.stream(), name).map(Arc::new);
+        Self { outbox: outbox.clone(), group, joining: None, task: None }
+    }
+
+    /// Takes over a message whose job has failed or whose member has died, once it has not been renewed
+    /// for this long: 30 seconds by default, and at least 1 ms. Give every member the same time.
+    ///
+    /// A message is renewed for as long as its [`Delivery`] lives, up to an hour.
+    #[must_use]
+    pub fn redeliver_after(self, time: Duration) -> Self {
+        let time = time.clamp(Duration::from_millis(1), DeliveryLimits::LONGEST);
+        self.limit(|limits| limits.redeliver_after = time)
+    }
+
+    /// Makes a dead letter of a message that has been delivered this often and is still not
+    /// acknowledged: 10 times by default, and at least once.
+    #[must_use]
+    pub fn max_deliveries(self, deliveries: u32) -> Self {
+        self.limit(|limits| limits.max_deliveries = deliveries.max(1))
+    }
+
+    fn limit(self, change: impl FnOnce(&mut DeliveryLimits)) -> Self {
+        if let Ok(group) = &self.group {
+            group.inbox.limit(change);
+        }
+        self
+    }
+
+    /// Returns once the group exists, from when messages are kept for it.
+    ///
+    /// Making a consumer already starts that. Wait for it if another group of the outbox is about to
+    /// start, and this one must see the same messages.
+    pub async fn join(&self) -> Result<()> {
+        self.group()?.create().await
+    }
+
+    /// What the group has yet to do, over all partitions.
+    pub async fn backlog(&self) -> Result<Backlog> {
+        let group = self.group()?;
+        let surveys = group.outbox_sources().map(|source| group.survey(source));
+        Ok(try_join_all(surveys).await?.iter().map(Backlog::of).sum())
+    }
+
+    /// Stops reading. It returns once the acknowledgements so far are stored, and the messages that
+    /// were read ahead are free for other members. Dropping a consumer does the same in the background.
+    ///
+    /// A [`Delivery`] can still be acknowledged afterwards.
+    pub async fn close(mut self) -> Result<()> {
+        self.stop().await
+    }
+
+    /// Stops reading, and deletes the group with its dead letters. Messages are kept for a group
+    /// until this is called. A member that is still running creates the group anew.
+    pub async fn delete_group(mut self) -> Result<()> {
+        self.stop().await?;
+        if let Some(joining) = self.joining.take() {
+            joining.abort();
+            // Its runtime may not be running.
+            let _ = timeout(self.group()?.context.policy.grace(), joining).await;
+        }
+        self.group()?.delete().await
+    }
+
+    async fn stop(&mut self) -> Result<()> {
+        self.group()?.close();
+        match self.task.take() {
+            Some(task) => self.group()?.counting(task.finish(self.group()?).await),
+            None => Ok(()),
+        }
+    }
+
+    fn group(&self) -> Result<&Arc<ConsumerGroup>> {
+        self.group.as_ref().map_err(Clone::clone)
+    }
+}
+
+impl<M: Serialize + DeserializeOwned> Consumer<M> {
+    /// Waits for the next message. Those of one partition come in the order of their commits, apart
+    /// from any that come again. One that does not decode is left for the other members.
+    ///
+    /// It waits through outages and failovers, and holds up no other call. If it is cancelled, no
+    /// message is lost.
+    ///
+    /// # Errors
+    ///
+    /// [`Closed`](ErrorKind::Closed) once the store is closed. Any other error needs somebody
+    /// to mend its cause, such as a denied command, and the consumer can go on afterwards.
+    pub async fn next(&mut self) -> Result<Delivery<M>> {
+        let group = self.group.as_ref().map_err(Clone::clone)?;
+        loop {
+            // Messages that were read ahead need no waiting, which would keep other tasks from running.
+            consume_budget().await;
+            let held = match group.inbox.try_take() {
+                Some(held) => held,
+                None => {
+                    let decodes: Decodes = |key, entry| decode::<M>(key, entry).map(drop);
+                    ConsumerTask::ensure_running(&mut self.task, group, decodes);
+                    group.counting(group.inbox.take().await)?
+                }
+            };
+            match decode(&group.sources[held.job.source].origin, &held.entry) {
+                Ok(message) => return Ok(Delivery::new(group, held, message)),
+                // During a deploy, another member may have a newer type.
+                Err(_) => group.inbox.set_aside(held.job, Owner::UNREADABLE),
+            }
+        }
+    }
+}
+
+impl<M: Serialize + DeserializeOwned + Send + 'static> Consumer<M> {
+    /// The results of [`next`](Self::next), until the store is closed. With
+    /// `try_for_each_concurrent`, one consumer runs many jobs at once.
+    pub fn into_stream(self) -> BoxStream<'static, Result<Delivery<M>>> {
+        let next = async |mut consumer: Self| match consumer.next().await {
+            Err(error) if error.kind() == ErrorKind::Closed => None,
+            next => Some((next, consumer)),
+        };
+        stream::unfold(self, next).boxed()
+    }
+
+    /// The messages that the group has given up on so far, oldest first within each partition.
+    pub fn dead_letters(&self) -> BoxStream<'static, Result<DeadLetter<M>>> {
+        match self.group() {
+            Ok(group) => dead_letter::all(group, &self.outbox),
+            Err(error) => stream::iter([Err(error)]).boxed(),
+        }
+    }
+}
+
+impl<M> Drop for Consumer<M> {
+    fn drop(&mut self) {
+        if let Ok(group) = &self.group {
+            group.close();
+        }
+    }
+}
+
+impl<M> fmt::Debug for Consumer<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let group = self.group.as_ref().map(|group| &group.sources[0].feed.group);
+        f.debug_struct("Consumer").field("outbox", &self.outbox).field("group", &group).finish()
+    }
+}
