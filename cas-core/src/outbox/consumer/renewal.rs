@@ -38,7 +38,11 @@ impl ConsumerGroup {
             };
             if is_due {
                 renew_at = Instant::now() + self.renewal();
-                self.reassign_jobs(self.jobs.to_renew(self.renewal() / 2)).await;
+                // Brief faults can strike several renewals in a row, so one that fails is soon made again.
+                if !self.reassign_jobs(self.jobs.to_renew(self.renewal() / 2)).await {
+                    renew_at =
+                        renew_at.min(Instant::now() + SHORTEST_RENEWAL.max(self.renewal() / 16));
+                }
             }
             self.report_failed_jobs(None).await;
             if self.jobs.ends_renewer(here) {
@@ -63,17 +67,18 @@ impl ConsumerGroup {
     }
 
     /// Sets the idle time of each job back to nothing. A slow shard holds up the next round no longer
-    /// than until that is due.
-    async fn reassign_jobs(&self, mut jobs: Vec<Job>) {
+    /// than until that is due. Says whether every shard has answered.
+    async fn reassign_jobs(&self, mut jobs: Vec<Job>) -> bool {
         jobs.sort_unstable_by_key(|job| (job.source, job.owner, job.deliveries));
         let reassign = async |jobs: &[Job]| {
             let changes = Vec::from_iter(jobs.iter().map(Job::renewal));
-            let _ = self.streams().reassign(&self.sources[jobs[0].source].feed, &changes).await;
+            self.streams().reassign(&self.sources[jobs[0].source].feed, &changes).await.is_ok()
         };
         let by_source = Vec::from_iter(jobs.chunk_by(|left, right| left.source == right.source));
         let patience = self.renewal().max(Duration::from_millis(100));
         let requests = Vec::from_iter(by_source.into_iter().map(&reassign));
-        let _ = timeout_at(Instant::now() + patience, join_all(requests)).await;
+        let answered = timeout_at(Instant::now() + patience, join_all(requests)).await;
+        answered.is_ok_and(|answered| !answered.contains(&false))
     }
 }
 
