@@ -1,6 +1,6 @@
 -- Checks on keys other than records, as `Predicate` describes them. It follows turns.lua.
 --
--- Check    a list: one of the kinds below, the place of its key, and then what the kind says
+-- Check    items of a list: one of the kinds below, the place of its key, and then what the kind says
 local FIELD_IS = 1 -- the field, and its value or false
 local HAS_ONLY_FIELDS = 2 -- the set of their names
 local HAS_MEMBER = 3 -- the member
@@ -11,12 +11,12 @@ local HAS_ENTRY = 7 -- the entry's id
 local NEVER_EXPIRES = 8
 local ALWAYS_FAILS = 9
 --
--- Shared   a list of {check, users}. `users` is MessagePack: request, number of the check in it, ...
+-- Shared   a list of {users, check...}. `users` is MessagePack: request, number of the check in it, ...
 
--- Gives the list that a check reports if it fails. `is_written` says whether the same commit adds or
--- removes a member.
-local function failure_of(check, is_written)
-  local kind, key, first, second = check[1], KEYS[check[2]], check[3], check[4]
+-- Gives what the check that begins at `at` reports if it fails. `is_written` says whether the same commit
+-- adds or removes a member.
+local function failure_of(list, at, is_written)
+  local kind, key, first, second = list[at], KEYS[list[at + 1]], list[at + 2], list[at + 3]
   local holds
   if kind == FIELD_IS then
     local value = call('HMGET', key, first)[1]
@@ -59,13 +59,13 @@ local function survey()
   if last and call('EXISTS', unpack(KEYS, key_count + 2, last)) == 0 then return end
   local failed
   for _, shared in ipairs(cmsgpack.unpack(packed_shared)) do
-    local ran, report = pcall(failure_of, shared[1])
-    local users = report and cmsgpack.unpack(shared[2])
+    local ran, report = pcall(failure_of, shared, 2)
+    local users = report and cmsgpack.unpack(shared[1])
     for i = 1, users and #users or 0, 2 do
       failed = failed or {}
       local own = failed[users[i]] or {}
       failed[users[i]], own[#own + 1], own[#own + 2] = own, users[i + 1], report
-      if not ran then own.problem, own.place = report, shared[1][2] end
+      if not ran then own.problem, own.place = report, shared[3] end
     end
   end
   return call('EXISTS', turns_key) == 1 and read_turns(), failed

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::keys::OtherKeys;
 use super::notes::Note;
-use super::packer::Packer;
+use super::packer::{Packer, Runs};
 use crate::client::lookup::bounds;
 
 const FIELD_IS: u64 = 1;
@@ -57,55 +57,50 @@ impl<'a> SharedChecks<'a> {
     pub fn pack(&self, packer: &mut Packer, keys: &mut OtherKeys<'a>) {
         packer.array(self.0.len());
         for CheckUsers { check, users } in &self.0 {
-            pack_check(packer.array(2), check, keys.push(&check.key));
-            // Packed twice, so that the server unpacks it only if the check fails.
-            packer.nested(|packer| {
-                packer.array(2 * users.len());
-                users.as_flattened().iter().for_each(|&number| _ = packer.integer(number as u64));
+            let place = keys.push(&check.key);
+            pack_check(check, place, |items| {
+                // Packed twice, so that the server unpacks it only if the check fails.
+                packer.array(1 + items).nested(|packer| {
+                    packer.array(2 * users.len());
+                    users.as_flattened().iter().for_each(|&it| _ = packer.integer(it as u64));
+                })
             });
         }
     }
 }
 
-/// `place` is that of the check's key.
-pub(super) fn pack_check(packer: &mut Packer, check: &Check, place: u64) {
-    let mut begin =
-        |kind, arguments: usize| _ = packer.array(2 + arguments).integer(kind).integer(place);
+/// `place` is that of the check's key, and `begin` makes room for so many items.
+pub(super) fn pack_check<'p>(
+    check: &Check,
+    place: u64,
+    begin: impl FnOnce(usize) -> &'p mut Packer,
+) {
+    let begin = |kind, arguments: usize| begin(2 + arguments).integer(kind).integer(place);
     match &check.predicate {
-        Predicate::FieldIs { field, value } => {
-            begin(FIELD_IS, 2);
-            match value {
-                Some(value) => packer.text(field).text(value),
-                None => packer.text(field).boolean(false),
-            };
+        Predicate::FieldIs { field, value: Some(value) } => {
+            begin(FIELD_IS, 2).text(field).text(value)
         }
+        Predicate::FieldIs { field, value: None } => begin(FIELD_IS, 2).text(field).boolean(false),
         Predicate::HasOnlyFields(names) => {
-            begin(HAS_ONLY_FIELDS, 1);
-            names.iter().fold(packer.map(names.len()), |set, name| set.text(name).boolean(true));
+            let set = begin(HAS_ONLY_FIELDS, 1).map(names.len());
+            names.iter().fold(set, |set, name| set.text(name).boolean(true))
         }
-        Predicate::HasMember(member) | Predicate::IsDue(member) => {
-            begin(if let Predicate::IsDue(_) = check.predicate { IS_DUE } else { HAS_MEMBER }, 1);
-            packer.text(member);
-        }
+        Predicate::HasMember(member) => begin(HAS_MEMBER, 1).text(member),
+        Predicate::IsDue(member) => begin(IS_DUE, 1).text(member),
         Predicate::SpanIsEmpty(span) => {
-            begin(SPAN_IS_EMPTY, 2);
-            bounds(span).iter().for_each(|end| _ = packer.text(end));
+            bounds(span).iter().fold(begin(SPAN_IS_EMPTY, 2), Packer::text)
         }
         Predicate::IsPending { group, id } => {
-            begin(IS_PENDING, 2);
-            packer.text(id.to_string()).text(&**group);
+            begin(IS_PENDING, 2).text(id.to_string()).text(&**group)
         }
-        Predicate::HasEntry(id) => {
-            begin(HAS_ENTRY, 1);
-            packer.text(id.to_string());
-        }
+        Predicate::HasEntry(id) => begin(HAS_ENTRY, 1).text(id.to_string()),
         Predicate::NeverExpires => begin(NEVER_EXPIRES, 0),
-    }
+    };
 }
 
 /// For a check that is known to fail.
-pub(super) fn pack_failure(packer: &mut Packer, place: u64) {
-    packer.array(2).integer(ALWAYS_FAILS).integer(place);
+pub(super) fn pack_failure(runs: &mut Runs<'_>, place: u64) {
+    runs.begin(2).integer(ALWAYS_FAILS).integer(place);
 }
 
 /// Reads the failures of a commit that has `check_count` checks in all.

@@ -1,7 +1,7 @@
 -- Applies independent commits, each all or nothing, by the rules of `Commit::judge`. It follows
 -- receipt.lua, turns.lua, checks.lua, writes.lua and steps.lua.
 
-local function run_commits(items, layouts)
+local function run_commits(items, layouts, extras)
   local turns, failed = survey()
   local index, first, at, notes, any_written, run_any = 1, 1, 1
   local most_items = CHUNK
@@ -33,7 +33,7 @@ local function run_commits(items, layouts)
     end
     if not is_done then
       for _ = 1, options and options.more or 0 do last, to = last + 1, items[to + 1 + LAST] end
-      run_any = run_any or commit_runner(items, layouts, turns)
+      run_any = run_any or commit_runner(items, layouts, extras, turns)
       local wrote
       note, wrote = run_any(index, first, last, at, failed and failed[index])
       any_written = any_written or wrote

@@ -71,30 +71,15 @@ impl ScriptRequest for Commit {
         known: &mut Known<'r>,
         packer: &mut Packer,
     ) {
-        let mut layouts = Layouts::default();
-        packer.runs(|runs| {
-            for commit in commits {
-                let mut of_commit = |options: &mut Options<'_>| {
-                    if let more @ 1.. = commit.steps.len().saturating_sub(1) {
-                        options.add("more").integer(more as u64);
-                    }
-                    if !commit.checks.is_empty() || !commit.writes.is_empty() {
-                        pack_extras(options, commit, &mut known.other_keys);
-                    }
-                };
-                if commit.steps.is_empty() {
-                    runs.begin(2).boolean(false).options(&mut of_commit);
-                }
-                for (place, step) in commit.steps.iter().enumerate() {
-                    let is_compared = known.compared.binary_search(&&step.key).is_ok();
-                    let is_quick = is_compared || step.expected.is_of_version_alone();
-                    let layout = (!is_quick).then(|| layouts.place_of(&step.expected));
-                    pack_step(runs, step, layout, (place == 0).then_some(&mut of_commit));
-                }
-            }
+        let (mut layouts, mut extras) = (Layouts::default(), Packer::with_capacity(0));
+        extras.runs(|extras| {
+            packer.runs(|steps| {
+                commits.for_each(|it| pack_commit(it, steps, &mut layouts, extras, known));
+            });
         });
         packer.array(layouts.0.len());
         layouts.0.iter().for_each(|expected| pack_layout(packer, expected));
+        packer.append(&extras);
     }
 
     fn plain_outcome() -> Option<CommitOutcome> {
@@ -150,6 +135,32 @@ impl<'a> Layouts<'a> {
             self.0.push(expected);
         }
         self.0.len() - age.unwrap_or(0)
+    }
+}
+
+fn pack_commit<'a>(
+    commit: &'a Commit,
+    steps: &mut Runs<'_>,
+    layouts: &mut Layouts<'a>,
+    extras: &mut Runs<'_>,
+    known: &mut Known<'a>,
+) {
+    let mut of_commit = |options: &mut Options<'_>| {
+        if let more @ 1.. = commit.steps.len().saturating_sub(1) {
+            options.add("more").integer(more as u64);
+        }
+        if !commit.checks.is_empty() || !commit.writes.is_empty() {
+            pack_extras(options, extras, commit, &mut known.other_keys);
+        }
+    };
+    if commit.steps.is_empty() {
+        steps.begin(2).boolean(false).options(&mut of_commit);
+    }
+    for (place, step) in commit.steps.iter().enumerate() {
+        let is_compared = known.compared.binary_search(&&step.key).is_ok();
+        let is_quick = is_compared || step.expected.is_of_version_alone();
+        let layout = (!is_quick).then(|| layouts.place_of(&step.expected));
+        pack_step(steps, step, layout, (place == 0).then_some(&mut of_commit));
     }
 }
 

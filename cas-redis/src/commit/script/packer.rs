@@ -42,6 +42,10 @@ impl Packer {
         self.0.as_mut_vec()[length_at..][..length.len()].copy_from_slice(&length);
     }
 
+    pub(super) fn append(&mut self, other: &Self) {
+        self.0.as_mut_vec().extend_from_slice(other.as_bytes());
+    }
+
     /// A string that holds what `fill` writes.
     pub(super) fn nested(&mut self, fill: impl FnOnce(&mut Self)) -> &mut Self {
         self.0.as_mut_vec().extend([Marker::Str32.to_u8(), 0, 0, 0, 0]);
@@ -109,6 +113,15 @@ impl Runs<'_> {
     pub fn begin(&mut self, count: usize) -> &mut Packer {
         self.items += 1 + count as u32;
         self.packer.integer(self.items.into())
+    }
+
+    /// Adds the runs that `fill` writes and then `false`, and gives the place of the first.
+    pub fn series(&mut self, fill: impl FnOnce(&mut Self)) -> u64 {
+        let first = self.items + 1;
+        fill(self);
+        self.items += 1;
+        self.packer.boolean(false);
+        first.into()
     }
 }
 

@@ -1,6 +1,6 @@
 -- What a commit's steps are made of, and how any of them is run. commit.lua follows this.
 --
--- Requests  two lists. The first has the items of every step, since a table for each would cost the
+-- Requests  three lists. The first has the items of every step, since a table for each would cost the
 --           server a fifth more. A step that begins at `at` has:
 local LAST = 0 -- the place of its last item
 local LAYOUT = 1 -- the place of its layout in the second list, VERSION_ALONE, or false for no check
@@ -19,12 +19,14 @@ local VALUES = 2 -- after this, the values that its layout expects, and then fie
 --           turn       the turn that the step is under
 --           ends_turn  release that turn
 --
--- The options of a commit's first step also have what the commit does besides its steps:
+-- The options of a commit's first step also have what the commit does besides its steps. The first
+-- three are places in the third list. Each check or write there follows the place of its last item,
+-- and the last is followed by false.
 --           checks     see checks.lua
 --           appends    the writes that append, see writes.lua
 --           writes     the other writes
 --           tokens     the places of the keys to touch, which stops rivals that commit by WATCH
---           grows      a full server must refuse the writes
+--           grows      a full server must refuse the writes, though no step sets a field
 
 -- For a step whose one value is the version that must be stored. No other field is compared.
 local VERSION_ALONE = 0
@@ -54,10 +56,10 @@ end
 -- The function that this gives runs the commit of the keys `first` to `last`, whose items begin at
 -- `start`, and whose shared checks had `failures`. It gives the commit's note, if it has one, and
 -- whether it wrote.
-local function commit_runner(items, layouts, turns)
+local function commit_runner(items, layouts, extras, turns)
   local NONE = {}
-  -- The key being worked on, and whether its commit has written anything, for when it fails.
-  local current, wrote
+  -- For when a commit fails: the place of the key being worked on, and whether it has written anything.
+  local progress = { place = 0, wrote = false }
   local try_out, make
 
   -- Most steps with a time to live have the same one, and formatting it takes as long as setting it.
@@ -75,24 +77,27 @@ local function commit_runner(items, layouts, turns)
   end
 
   -- A key that is no hash reads as `Record::other_type`. Any other failure is raised.
-  local function read(command, ...)
-    local stored = try(command, ...)
-    if not stored.err then return stored end
-    if stored.err:find('WRONGTYPE', 1, true) then return { '_version', 'WRONGTYPE' } end
-    return call(command, ...)
+  local function read(place)
+    local stored = try('HGETALL', KEYS[place])
+    if stored.err then
+      stored = stored.err:find('WRONGTYPE', 1, true) and { '_version', 'WRONGTYPE' } or call('HGETALL', KEYS[place])
+    end
+    found[place] = stored
+    return stored
   end
 
   -- Gives CONFLICT, DRIFTED, or nothing if the record is just as expected.
   local function compare(place, at)
-    local key, layout, values = KEYS[place], layouts[items[at + LAYOUT]], at + VALUES
-    if items[at + LAYOUT] == VERSION_ALONE then
-      if read('HMGET', key, '_version')[1] == items[values + 1] then return end
-      found[place] = read('HGETALL', key)
+    local layout, values = layouts[items[at + LAYOUT]], at + VALUES
+    if not layout then
+      if not items[at + LAYOUT] then return end
+      local version = try('HMGET', KEYS[place], '_version')
+      if version[1] == items[values + 1] then return end
+      if version.err and not version.err:find('WRONGTYPE', 1, true) then call('HMGET', KEYS[place], '_version') end
+      read(place)
       return CONFLICT
     end
-    if not layout then return end
-    local stored = found[place] or read('HGETALL', key)
-    found[place] = stored
+    local stored = found[place] or read(place)
     local differing = difference(stored, layout, items, values)
     if not differing then return end
     if differing == '_version' or not layout.scope or #stored == 0 or layout.size == 0 then
@@ -110,7 +115,7 @@ local function commit_runner(items, layouts, turns)
   local function call_in_chunks(command, key, list, first, last)
     for from = first, last, CHUNK do
       call(command, key, unpack(list, from, last - from < CHUNK and last or from + CHUNK - 1))
-      wrote = true
+      progress.wrote = true
     end
   end
 
@@ -118,7 +123,12 @@ local function commit_runner(items, layouts, turns)
     local key, from, to = KEYS[place], first_to_set(at), items[at + LAST]
     -- Set before removing: a key that vanishes for a moment loses its expiry, or in a migrating slot
     -- its life.
-    if from <= to then call_in_chunks('HSET', key, items, from, to) end
+    if to - from >= CHUNK then
+      call_in_chunks('HSET', key, items, from, to)
+    elseif from <= to then
+      call('HSET', key, unpack(items, from, to))
+      progress.wrote = true
+    end
     if options == NONE then return end
     local removed = options.remove
     if options.replace then
@@ -137,7 +147,7 @@ local function commit_runner(items, layouts, turns)
       call('PEXPIRE', key, ttl_text)
     end
     if options.delete then call('DEL', key) end
-    wrote = wrote or options.ttl or options.delete
+    if options.ttl or options.delete then progress.wrote = true end
   end
 
   local function refuse_growth(_, at, options)
@@ -155,7 +165,7 @@ local function commit_runner(items, layouts, turns)
   local function each_step(visit, first, last, at)
     local drifted
     for place = first, last do
-      current = place
+      progress.place = place
       local result = visit(place, at, items[at + OPTIONS] or NONE)
       if result == DRIFTED then drifted = DRIFTED elseif result then return result end
       at = items[at + LAST] + 1
@@ -163,36 +173,27 @@ local function commit_runner(items, layouts, turns)
     return drifted
   end
 
-  -- Adds the failures of a commit's own checks to `failures`, and gives that.
-  local function check_others(options, failures)
-    local written
-    local function is_written(key, member)
-      if not written then
-        written = {}
-        for _, write in ipairs(options.writes or NONE) do
-          local own = write[1] == 'ZADD' and write[4] or (write[1] == 'ZREM' or type(write[1]) == 'number') and write[3]
-          if own then written[#KEYS[write[2]] .. ' ' .. KEYS[write[2]] .. own] = true end
-        end
-      end
-      return written[#key .. ' ' .. key .. member]
-    end
-    for number, check in ipairs(options.checks) do
-      current = check[2]
-      local report = failure_of(check, is_written)
-      if report then
-        failures = failures or {}
-        failures[#failures + 1], failures[#failures + 2] = number - 1, report
-      end
-    end
-    return failures
+  -- The place of the present commit's writes, and the members in them once those are needed.
+  local own_writes, written
+  local function is_written(key, member)
+    written = written or members_written(extras, own_writes)
+    return written[key] and written[key][member]
   end
 
-  local function each_write(visit, writes)
-    for i = 1, #writes do
-      current = writes[i][2]
-      visit(writes[i])
-      wrote = wrote or visit == make
+  -- Adds the failures of a commit's own checks to `failures`, and gives that.
+  local function check_others(options, failures)
+    local at, number = options.checks, 0
+    own_writes, written = options.writes, nil
+    while extras[at] do
+      progress.place = extras[at + 2]
+      local report = failure_of(extras, at + 1, is_written)
+      if report then
+        failures = failures or {}
+        failures[#failures + 1], failures[#failures + 2] = number, report
+      end
+      at, number = extras[at] + 1, number + 1
     end
+    return failures
   end
 
   local function commit(first, last, start, failures)
@@ -200,7 +201,7 @@ local function commit_runner(items, layouts, turns)
     local code = each_step(compare, first, last, start)
     if code == CONFLICT then return code end
     if failures and failures.problem then
-      current = failures.place
+      progress.place = failures.place
       error(failures.problem, 0)
     end
     local options = items[start + OPTIONS] or NONE
@@ -210,27 +211,30 @@ local function commit_runner(items, layouts, turns)
     if full == nil then full = quoted_stamp ~= NO_RECEIPT and memory_error('NX') or false end
     if full then each_step(refuse_growth, first, last, start) end
     local appends, writes = options.appends, options.writes
-    if not make and (appends or writes) then try_out, make = writer() end
-    if appends then each_write(try_out, appends) end
-    if writes then each_write(try_out, writes) end
+    if not make and (appends or writes) then try_out, make = writer(extras, progress) end
+    if appends then try_out(appends) end
+    if writes then try_out(writes) end
     -- XADD is the one command that cannot be tried out, so it goes first.
-    if appends then each_write(make, appends) end
+    if appends then make(appends) end
     each_step(write, first, last, start)
-    if writes then each_write(make, writes) end
-    for _, place in ipairs(wrote and options.tokens or NONE) do
-      call('SET', KEYS[place], '')
-      call('DEL', KEYS[place])
+    if writes then make(writes) end
+    if options.tokens and progress.wrote then
+      for _, place in ipairs(options.tokens) do
+        call('SET', KEYS[place], '')
+        call('DEL', KEYS[place])
+      end
     end
     if turns then each_step(end_turn, first, last, start) end
     return code
   end
 
   return function(index, first, last, start, failures)
-    wrote = false
+    progress.wrote = false
     local ran, result, failed = pcall(commit, first, last, start, failures)
-    if not ran then return failure(index, wrote, current, result), wrote end
+    local wrote = progress.wrote
+    if not ran then return failure(index, wrote, progress.place, result), wrote end
     if failed then return { index, result, failed }, wrote end
-    return result and { index, result, first, result == HELD and current or last }, wrote
+    return result and { index, result, first, result == HELD and progress.place or last }, wrote
   end
 end
 
