@@ -63,7 +63,10 @@ mod api;
 pub use api::{Inspection, MemoryStore, Migration, Repo, Repository};
 pub use backend::memory::Fault;
 pub use entity::{Expiry, Field, Increment, Integer, Upgrade, Versioned};
-pub use index::{Cursor, Index, Indexable, Operand, OperandRange, Page, Query, Selection};
+pub use index::{
+    Caseless, Cursor, Index, IndexKeys, Indexable, Narrowed, Nullable, Operand, OperandRange, Page,
+    Preparation, Query, Selection, TextKey,
+};
 pub use model::{
     Error, ErrorCounts, ErrorKind, Key, Record, Result, RetryPolicy, Settings, Stats, Stored,
     Version,
@@ -90,5 +93,8 @@ pub mod __private {
     };
     #[cfg(feature = "bincode")]
     pub use crate::entity::codec::{Bincode, JsonInBincode};
-    pub use crate::entity::{FieldSpec, IdPart, IndexSpec, Layout, Schema, Values, encoding_of};
+    pub use crate::entity::{
+        Absence, FieldSpec, IdPart, IndexSpec, KeyList, Layout, Schema, Values, encoding_of,
+    };
+    pub use crate::index::{add_keys, gives_many_keys};
 }

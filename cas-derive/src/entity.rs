@@ -4,7 +4,7 @@ use heck::ToSnakeCase;
 use proc_macro2::{Group, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::{Attribute, DeriveInput, Ident, LitStr, Type, Visibility};
+use syn::{Attribute, DeriveInput, Expr, Ident, LitStr, Type, Visibility};
 
 use crate::attr::{FieldAttrs, StructAttrs, value};
 use crate::case::Case;
@@ -31,8 +31,27 @@ pub struct StructField<'a> {
 pub struct DeclaredIndex {
     pub name: Ident,
     pub is_unique: bool,
-    /// Places in [`Entity::fields`].
-    pub fields: Vec<usize>,
+    pub source: IndexSource,
+}
+
+/// Where the keys of an index come from.
+pub enum IndexSource {
+    Fields(Vec<IndexPart>),
+    Closure { key: Box<Type>, closure: Box<Expr> },
+}
+
+pub struct IndexPart {
+    /// A place in [`Entity::fields`].
+    pub field: usize,
+    pub absence: Absence,
+}
+
+/// As the type of that name in `cas-core`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Absence {
+    LeavesOut,
+    Refuses,
+    SortsFirst,
 }
 
 impl<'a> Entity<'a> {
@@ -136,11 +155,28 @@ impl StructField<'_> {
 }
 
 impl DeclaredIndex {
+    /// It has none if a closure computes its keys.
     pub fn fields_in<'e>(
         &'e self,
         entity: &'e Entity,
-    ) -> impl DoubleEndedIterator<Item = &'e StructField<'e>> {
-        self.fields.iter().map(|&place| &entity.fields[place])
+    ) -> impl Iterator<Item = &'e StructField<'e>> {
+        let parts = if let IndexSource::Fields(parts) = &self.source { &parts[..] } else { &[] };
+        parts.iter().map(|part| &entity.fields[part.field])
+    }
+
+    /// The type of each value of a key, and what becomes of a `None` there.
+    pub fn values_in<'e>(&'e self, entity: &'e Entity) -> Vec<(&'e Type, Absence)> {
+        match &self.source {
+            IndexSource::Fields(parts) => {
+                parts.iter().map(|part| (entity.fields[part.field].ty, part.absence)).collect()
+            }
+            IndexSource::Closure { key, .. } => match &**key {
+                Type::Tuple(tuple) => {
+                    tuple.elems.iter().map(|it| (it, Absence::SortsFirst)).collect()
+                }
+                key => vec![(key, Absence::SortsFirst)],
+            },
+        }
     }
 }
 

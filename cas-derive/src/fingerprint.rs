@@ -1,8 +1,9 @@
-//! The fingerprint of a struct that is packed in bincode.
+//! What tells one version of some source code from another: a struct that is packed in bincode, or the
+//! closure of an index.
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use quote::ToTokens;
-use syn::ExprPath;
+use syn::{Expr, ExprPath};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::entity::Entity;
@@ -21,6 +22,25 @@ pub fn of(entity: &Entity) -> String {
         words.push(";".into());
     }
     format!("{:016x}", xxh3_64(words.join(" ").as_bytes()))
+}
+
+/// The tokens of a closure, which no space or comment changes. It is stored, so it must never change.
+pub fn words_of(closure: &Expr) -> String {
+    spell_exactly(closure.to_token_stream())
+}
+
+fn spell_exactly(tokens: TokenStream) -> String {
+    let word = |token| {
+        let TokenTree::Group(group) = token else { return token.to_string() };
+        let inside = spell_exactly(group.stream());
+        match group.delimiter() {
+            Delimiter::Parenthesis => format!("( {inside} )"),
+            Delimiter::Brace => format!("{{ {inside} }}"),
+            Delimiter::Bracket => format!("[ {inside} ]"),
+            Delimiter::None => inside,
+        }
+    };
+    Vec::from_iter(tokens.into_iter().map(word)).join(" ")
 }
 
 /// Lists the last two segments of a function's path, which name the adapter, and their arguments.

@@ -8,8 +8,8 @@ use syn::{Data, DataEnum, DeriveInput, Fields, Path, parse_quote};
 use crate::attr::StructAttrs;
 use crate::errors::Errors;
 
-/// The `ENCODING` of a type, and the body of its `__encode`.
-type Encoding = (TokenStream, TokenStream);
+/// The `ENCODING` of a type, its `OPTIONS`, and the body of its `__encode`.
+type Encoding = (TokenStream, TokenStream, TokenStream);
 
 pub fn derive(input: &DeriveInput) -> TokenStream {
     let mut errors = Errors::default();
@@ -22,7 +22,7 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
             None
         }
     };
-    let (encoding, encode) = encoding.unwrap_or((quote!(0), quote!()));
+    let (encoding, options, encode) = encoding.unwrap_or((quote!(0), quote!(0), quote!()));
     let (ident, mut generics) = (&input.ident, input.generics.clone());
     if let (Data::Struct(data), false) = (&input.data, generics.params.is_empty()) {
         let bounds = &mut generics.make_where_clause().predicates;
@@ -40,6 +40,7 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
             type Value = Self;
 
             const ENCODING: u64 = #encoding;
+            const OPTIONS: u64 = #options;
 
             fn __encode(&self, __values: &mut #core::__private::Values) {
                 #encode
@@ -53,16 +54,17 @@ fn of_struct(fields: &Fields, core: &Path) -> Encoding {
     let types: Vec<_> =
         types.map(|ty| quote_spanned!(ty.span()=> <#ty as #core::Indexable>)).collect();
     let members: Vec<_> = fields.members().collect();
-    let encoding = match &types[..] {
+    let (encoding, options) = match &types[..] {
         // Wrapping a field in a newtype leaves its index as it is.
-        [only] => quote!(#only::ENCODING),
+        [only] => (quote!(#only::ENCODING), quote!(#only::OPTIONS)),
         _ => {
             let names: Vec<_> = members.iter().map(|it| quote!(#it).to_string()).collect();
             let names = names.join(" ");
-            quote!(#core::__private::encoding_of(#names, &[#(#types::ENCODING),*]))
+            let hash = |part: TokenStream| quote!(#core::__private::encoding_of(#names, &[#(#types::#part),*]));
+            (hash(quote!(ENCODING)), hash(quote!(OPTIONS)))
         }
     };
-    (encoding, quote!(#(#types::__encode(&self.#members, __values);)*))
+    (encoding, options, quote!(#(#types::__encode(&self.#members, __values);)*))
 }
 
 fn of_enum(data: &DataEnum, core: &Path, errors: &mut Errors) -> Option<Encoding> {
@@ -82,5 +84,5 @@ fn of_enum(data: &DataEnum, core: &Path, errors: &mut Errors) -> Option<Encoding
         let __number: i64 = match *self { #(Self::#variants => Self::#variants as i64,)* };
         #core::Indexable::__encode(&__number, __values);
     };
-    Some((quote!(#core::__private::encoding_of(#names, &[])), encode))
+    Some((quote!(#core::__private::encoding_of(#names, &[])), quote!(0), encode))
 }

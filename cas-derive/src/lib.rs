@@ -36,7 +36,8 @@ use crate::errors::Errors;
 /// | `schema = 2, upgrade = path` | Runs `path` on reading a record of a lower schema number. |
 /// | `counter = "version"` | Checks and raises an integer hash field that other clients share. |
 /// | `trust_version` | Commits compare only `_version`. That is faster, and loses any edit that leaves it alone. |
-/// | `index(name = (a, b))`, `unique(name = (a, b))` | An index on several fields. Repeatable. |
+/// | `index(name = (a, b))`, `unique(name = (a, b))` | An index on several fields. Repeatable. An `Option` after the first is written `b?` to leave out entities that have `None`, or `nullable(b)` to sort them first. |
+/// | `index(name: Key = closure)`, `unique(name: Key = closure)` | An index on the keys that the closure gives for an entity: an array, an `Option`, a `Vec` or a set of `Key`. |
 /// | `crate = path` | Where to find `cas_core`. |
 ///
 /// | On a field | Effect |
@@ -71,7 +72,7 @@ pub fn derive_versioned(input: TokenStream) -> TokenStream {
 /// Lets a struct, or an enum whose variants have no fields, be the type of an indexed field.
 ///
 /// A struct sorts by its fields in order, and an enum by its variants' numbers. Changing the list of
-/// variants makes it another index, which `migrate` must build, unless each has its number written out.
+/// variants makes it another index, which must be built, unless each has its number written out.
 #[proc_macro_derive(Indexable, attributes(versioned))]
 pub fn derive_indexable(input: TokenStream) -> TokenStream {
     indexable::derive(&parse_macro_input!(input as DeriveInput)).into()

@@ -63,6 +63,7 @@ pub async fn run<N: Nemesis>() {
     let indexed = Indexed::start(&stores, &mut rng);
     let builders = [0, WATCH_STORE].map(|index| builder(&nemesis, index, partitioned()));
     let workers = Workers::start(&twins, builders.into(), &mut rng);
+    workers.have_all_joined().await;
     workload.recover().await;
     for (index, &fault) in faults.iter().enumerate() {
         nemesis.prepare(fault).await;

@@ -110,6 +110,12 @@ impl Workers {
         Self { stop, tasks, tally }
     }
 
+    /// Returns once the late group is running. A full server keeps nothing for a group that has yet to join.
+    pub async fn have_all_joined(&self) {
+        eventually("the late group runs", async || count(&self.tally.old_build_jobs, false) > 0)
+            .await;
+    }
+
     pub async fn stop(self) -> Arc<Tally> {
         self.stop.cancel();
         self.tasks.join_all().await;

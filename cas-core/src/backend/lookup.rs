@@ -34,6 +34,10 @@ pub enum Sought<'a> {
         /// Whether from the high end.
         descending: bool,
     },
+    /// So many members of a sorted set, each drawn at random from them all, in `values`.
+    Sample(usize),
+    /// Whether the key holds anything, as a `count` of 1 or 0.
+    Presence,
     /// How many members a span has, as `count`.
     Count(&'a Span),
     /// Of the members at these places of a set whose scores are times, those that are `due`.

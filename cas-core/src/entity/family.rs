@@ -1,25 +1,31 @@
 //! An entity type, for code that is not generic over it.
 
 use super::codec::{self, KeyKind};
-use super::{IndexSpec, Values, Versioned};
+use super::{IndexSpec, KeyList, Versioned};
 use crate::model::{IdFinder, Key, Record, Result};
 
 /// The entities under one form of key, as one type of this build knows them.
 pub(crate) struct Family {
     /// The form of the keys, as in `order:<id>`. It has braces only if all keys share that hash tag.
     pub name: &'static str,
+    /// The schema number.
+    pub schema: u32,
     pub indexes: &'static [IndexSpec],
     /// What the names of the entities begin with.
     pub names_begin: fn() -> String,
     pub key_kind: fn(&str, &Key) -> KeyKind,
+    /// Whether a record, whose key a scan has found, is that of an entity.
+    pub admits: fn(KeyKind, KeyParts<'_>, &Record) -> bool,
+    /// Whether a record is of this very schema.
+    pub is_current: fn(&Record) -> bool,
     pub ids_in: IdFinder,
     pub decode: fn(KeyParts<'_>, &Record) -> Result<Box<dyn AnyEntity>>,
 }
 
 /// An entity of any type.
 pub(crate) trait AnyEntity {
-    /// Writes its values for the index at that place in its family's list.
-    fn index_values(&self, index: usize, values: &mut Values);
+    /// Adds its keys for the index at that place in its family's list.
+    fn index_keys(&self, index: usize, keys: &mut KeyList);
 }
 
 /// A key, taken apart.
@@ -46,9 +52,14 @@ impl Family {
         const {
             &Self {
                 name: T::SCHEMA.family,
+                schema: T::SCHEMA.number,
                 indexes: T::SCHEMA.indexes,
                 names_begin: || codec::keys_begin::<T>(""),
                 key_kind: codec::key_kind::<T>,
+                admits: |kind, at, record| {
+                    kind.admits::<T>(at.prefix, at.key, record).unwrap_or(false)
+                },
+                is_current: |record| codec::is_current(&T::SCHEMA, record),
                 ids_in: codec::ids_in::<T>,
                 decode: |at, record| Ok(Box::new(codec::decode::<T>(at.prefix, at.key, record)?)),
             }
@@ -57,7 +68,7 @@ impl Family {
 }
 
 impl<T: Versioned> AnyEntity for T {
-    fn index_values(&self, index: usize, values: &mut Values) {
-        self.__index(index, values);
+    fn index_keys(&self, index: usize, keys: &mut KeyList) {
+        self.__index(index, keys);
     }
 }

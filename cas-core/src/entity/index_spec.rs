@@ -7,7 +7,7 @@ use storekey::Encode;
 use xxhash_rust::const_xxh3::xxh3_64_with_seed;
 
 /// Names one definition of an index. Changing its fields or their types makes another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct IndexId(pub(crate) u32);
 
 /// What the derive learned about one index.
@@ -15,42 +15,94 @@ pub struct IndexId(pub(crate) u32);
 pub struct IndexSpec {
     /// Its name in `INDEXES`.
     pub name: &'static str,
-    /// What it is known by in the store.
+    /// A hash of its fields or its closure, and of their types. Its name is no part of that.
+    pub definition: u64,
+    /// Its id in schema 1.
     pub id: IndexId,
     /// Whether two entities cannot have the same values in it.
     pub is_unique: bool,
     /// Whether entities that have the same values in it are sure to have the same hash tag.
     pub is_within_tag: bool,
-    /// The names under which its fields are stored.
-    pub fields: &'static [&'static str],
+    /// The names under which its fields are stored. A closure may read any field.
+    pub fields: Option<&'static [&'static str]>,
+    /// How many values a key has.
+    pub width: usize,
+    /// Whether one entity can have several keys in it.
+    pub has_many_keys: bool,
 }
 
 impl IndexSpec {
-    /// An index whose fields have these encodings. An upgrade may change any value, so the schema
-    /// number is part of its id. Its name is not.
-    pub const fn id_of(schema: u32, is_unique: bool, fields: &[u64]) -> IndexId {
-        let parts = [schema as u64, is_unique as u64, encoding_of("fields", fields)];
-        IndexId(encoding_of("index", &parts) as u32)
+    /// The id of an index that was made in `schema`.
+    pub const fn id_of(schema: u32, is_unique: bool, definition: u64) -> IndexId {
+        IndexId(encoding_of("index", &[schema as u64, is_unique as u64, definition]) as u32)
+    }
+
+    pub(crate) fn id_in(&self, schema: u32) -> IndexId {
+        Self::id_of(schema, self.is_unique, self.definition)
     }
 }
 
-/// The values of one index entry, while they are being written.
+/// The keys of one entity in one index.
+pub type KeyList = SmallVec<[Values; 1]>;
+
+/// The values of one key, while they are being written.
 #[derive(Clone, Default)]
 pub struct Values {
     bytes: SmallVec<[u8; 48]>,
+    absence: Absence,
+    /// Whether a value was one that has no bytes: NaN, or a `None` that is not kept.
     pub(crate) has_gap: bool,
+    /// Whether the index does not allow for that.
+    pub(crate) is_refused: bool,
+}
+
+/// What an index does with an entity that has `None` for one of its values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Absence {
+    /// The entity is not in the index. That goes for NaN too.
+    #[default]
+    LeavesOut,
+    /// The entity cannot be written. That goes for NaN too.
+    Refuses,
+    /// It is a value, before all others. NaN is refused.
+    SortsFirst,
 }
 
 impl Values {
-    pub(crate) const fn new() -> Self {
-        Self { bytes: SmallVec::new_const(), has_gap: false }
+    /// Adds the value that `encode` writes.
+    #[inline]
+    pub fn add(&mut self, absence: Absence, encode: impl FnOnce(&mut Self)) {
+        let had_gap = self.has_gap;
+        self.absence = absence;
+        encode(self);
+        self.is_refused |= self.has_gap && !had_gap && absence != Absence::LeavesOut;
     }
 
     pub(crate) fn push(&mut self, value: &(impl Encode + ?Sized)) {
         storekey::encode(&mut self.bytes, value).expect("writing to memory does not fail");
     }
 
-    /// The bytes, unless a value was one that no index holds.
+    /// Begins an `Option`.
+    pub(crate) fn push_presence(&mut self, is_present: bool) {
+        match self.absence {
+            Absence::SortsFirst => self.bytes.push(is_present.into()),
+            Absence::LeavesOut | Absence::Refuses => self.has_gap |= !is_present,
+        }
+    }
+
+    /// No value's bytes begin with another's, so inverting them reverses their order.
+    pub(crate) fn push_reversed(&mut self, encode: impl FnOnce(&mut Self)) {
+        let start = self.bytes.len();
+        encode(self);
+        self.bytes[start..].iter_mut().for_each(|byte| *byte = !*byte);
+    }
+
+    /// Takes off the byte that ends a text, which leaves what all longer texts begin with.
+    pub(crate) fn leave_text_open(&mut self) {
+        self.bytes.pop();
+    }
+
+    /// The bytes, unless there is a gap.
     pub(crate) fn bytes(&self) -> Option<&[u8]> {
         (!self.has_gap).then_some(&self.bytes)
     }

@@ -17,7 +17,7 @@ pub use expiry::Expiry;
 pub(crate) use family::{AnyEntity, Family, KeyParts};
 pub use field::Field;
 pub use increment::{Increment, Integer};
-pub use index_spec::{IndexId, IndexSpec, Values, encoding_of};
+pub use index_spec::{Absence, IndexId, IndexSpec, KeyList, Values, encoding_of};
 pub use layout::{FieldSpec, Layout};
 pub use schema::{IdPart, Schema};
 pub use versioned::Versioned;

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::fmt::Debug;
 
 use super::codec::{FieldVisitor, KeyWriter, Reader};
-use super::{Schema, Values};
+use super::{KeyList, Schema};
 use crate::model::Result;
 
 /// A struct that a repository can store. Implement it with `#[derive(Versioned)]`.
@@ -71,7 +71,7 @@ pub trait Versioned: Clone + Send + Sync + 'static {
     #[doc(hidden)]
     fn __visit(&self, visitor: &mut impl FieldVisitor) -> Result<()>;
 
-    /// Writes the values for the index at that place in the schema.
+    /// Adds the keys for the index at that place in the schema.
     #[doc(hidden)]
-    fn __index(&self, _index: usize, _values: &mut Values) {}
+    fn __index(&self, _index: usize, _keys: &mut KeyList) {}
 }

@@ -3,12 +3,13 @@
 //! An entry is the entity's scope, a zero, the index's id, the values, the entity's name and the
 //! length of that name. So all indexes of a type can share one sorted set.
 
-use std::fmt;
-use std::iter;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{fmt, iter};
 
+use super::value::MAX_KEYS;
 use crate::backend::Span;
-use crate::entity::{AnyEntity, Family, IndexId, IndexSpec, KeyParts, Values};
-use crate::model::{Error, ErrorKind, Key, Record, Result};
+use crate::entity::{AnyEntity, Family, IndexId, KeyList, KeyParts};
+use crate::model::{Error, ErrorKind, Key, Result};
 
 /// The most bytes that the values of one entry can take.
 const MAX_VALUES_LEN: usize = 1024;
@@ -29,7 +30,7 @@ impl IndexId {
 }
 
 impl<'a> IndexEntry<'a> {
-    /// Is in a sorted set for as long as that has not been lost. It follows every other entry.
+    /// Is in a sorted set for as long as that has not been lost. It follows every entry.
     pub const SENTINEL: IndexEntry<'static> = IndexEntry(&[0xFF]);
 
     /// The index that it belongs to.
@@ -106,6 +107,13 @@ impl Entries {
         self.push(&[scope.as_bytes(), &[0], &id, values, name.as_bytes(), &name_len]);
     }
 
+    /// These, and then `others`.
+    pub fn with<'a>(&self, others: impl Iterator<Item = IndexEntry<'a>>) -> Self {
+        let mut all = self.clone();
+        others.for_each(|entry| all.push(&[entry.0]));
+        all
+    }
+
     fn push(&mut self, parts: &[&[u8]]) {
         let len: usize = parts.iter().map(|part| part.len()).sum();
         self.0.reserve(2 + len);
@@ -116,16 +124,14 @@ impl Entries {
 
 impl<'a> FromIterator<IndexEntry<'a>> for Entries {
     fn from_iter<I: IntoIterator<Item = IndexEntry<'a>>>(entries: I) -> Self {
-        let mut all = Self::default();
-        entries.into_iter().for_each(|entry| all.push(&[entry.0]));
-        all
+        Self::default().with(entries.into_iter())
     }
 }
 
 impl Span {
-    /// Every entry of an entity.
+    /// Every member of a site's sorted set.
     pub(super) fn all() -> Self {
-        Self { from: Vec::new(), to: IndexEntry::SENTINEL.0.to_vec() }
+        Self { from: Vec::new(), to: vec![0xFF, 0xFF] }
     }
 
     /// The entries of the entities in `scope`, and not in a scope within it.
@@ -133,74 +139,81 @@ impl Span {
         Self::of_prefix(&[scope.as_bytes(), &[0]].concat())
     }
 
-    /// The entries that begin with `prefix`.
-    fn of_prefix(prefix: &[u8]) -> Self {
+    /// The members that begin with `prefix`.
+    pub(super) fn of_prefix(prefix: &[u8]) -> Self {
         Self { from: prefix.to_vec(), to: Self::beyond(prefix) }
     }
 
-    /// The lowest bytes above all that begin with `prefix`.
+    /// The lowest bytes above all that begin with `prefix`, which has a byte below 0xFF.
     pub(super) fn beyond(prefix: &[u8]) -> Vec<u8> {
-        match prefix.iter().rposition(|&byte| byte < 0xFF) {
-            Some(last) => [&prefix[..last], &[prefix[last] + 1]].concat(),
-            None => IndexEntry::SENTINEL.0.to_vec(),
-        }
+        let last = prefix.iter().rposition(|&byte| byte < 0xFF).expect("a prefix has such a byte");
+        [&prefix[..last], &[prefix[last] + 1]].concat()
     }
 
-    /// Whether `entry` is in it.
-    pub(super) fn contains(&self, entry: IndexEntry<'_>) -> bool {
-        (&self.from[..]..&self.to[..]).contains(&entry.0)
+    pub(super) fn contains(&self, member: &[u8]) -> bool {
+        (&self.from[..]..&self.to[..]).contains(&member)
     }
 
-    /// Leaves only what comes after `entry`, in the given direction.
-    pub(super) fn pass(&mut self, entry: IndexEntry<'_>, descending: bool) {
+    /// Leaves only what comes after `member`, in the given direction.
+    pub(super) fn pass(&mut self, member: &[u8], descending: bool) {
         match descending {
-            true => self.to = entry.0.to_vec(),
-            false => self.from = [entry.0, &[0]].concat(),
+            true if member < &self.to[..] => self.to = member.to_vec(),
+            false if member >= &self.from[..] => self.from = [member, &[0]].concat(),
+            _ => {}
         }
     }
 }
 
 impl Family {
-    pub(super) fn index(&self, id: Option<IndexId>) -> Option<&'static IndexSpec> {
-        self.indexes.iter().find(|index| Some(index.id) == id)
-    }
-
-    /// The entries of the entity in `record`. They follow what is stored, which an adapter may have rounded.
-    pub(super) fn entries_in(&self, place: KeyParts<'_>, record: &Record) -> Result<Entries> {
-        if self.indexes.is_empty() || record.is_absent() {
-            return Ok(Entries::default());
-        }
-        self.entries_of(place, &*(self.decode)(place, record)?)
-    }
-
+    /// The entries of `entity` in every index, whose `ids` are in the order of their declaration.
+    ///
+    /// It has none in an index that cannot hold its keys. The error says which that is, and why.
     pub(super) fn entries_of(
         &self,
+        ids: &[IndexId],
         place: KeyParts<'_>,
         entity: &dyn AnyEntity,
-    ) -> Result<Entries> {
-        let (mut entries, name) = (Entries::default(), &place.key.as_str()[place.prefix.len()..]);
-        for (number, index) in self.indexes.iter().enumerate() {
-            let mut values = Values::new();
-            entity.index_values(number, &mut values);
-            match values.bytes() {
-                Some(values) if values.len() > MAX_VALUES_LEN => {
-                    let name = index.name;
-                    let message =
-                        format!("the values for index `{name}` are over {MAX_VALUES_LEN} bytes");
-                    return Err(Error::at(place.key, ErrorKind::InvalidInput, message));
-                }
-                Some(values) => entries.add(place.scope, index.id, values, name),
-                None => {}
-            }
+    ) -> (Entries, Option<Error>) {
+        let (mut entries, mut problem) = (Entries::default(), None);
+        for (index, &id) in ids.iter().enumerate() {
+            problem = self.add_entries(index, id, place, entity, &mut entries).err().or(problem);
         }
-        Ok(entries)
+        (entries, problem)
     }
 
-    /// The other entity is not named, since its id may be as private as the value.
-    pub(super) fn duplicate(&self, key: &Key, entry: IndexEntry<'_>) -> Error {
-        let name = self.index(entry.index()).map_or("", |index| index.name);
-        let message = format!("`{name}` is unique, and another entity has the same value");
-        Error::at(key, ErrorKind::Duplicate, message).with_constraint(name)
+    /// Adds the entries of `entity` in one index, in their order.
+    pub(super) fn add_entries(
+        &self,
+        index: usize,
+        id: IndexId,
+        place: KeyParts<'_>,
+        entity: &dyn AnyEntity,
+        entries: &mut Entries,
+    ) -> Result<()> {
+        let mut keys = KeyList::new();
+        // Upkeep runs closures for other callers, whom a panic over one entity must not stop.
+        let ran = catch_unwind(AssertUnwindSafe(|| entity.index_keys(index, &mut keys)));
+        let problem = if ran.is_err() {
+            "its closure panicked".into()
+        } else if keys.len() > MAX_KEYS {
+            format!("it has over {MAX_KEYS} keys")
+        } else if keys.iter().any(|key| key.is_refused) {
+            "a value is NaN or holds a `None`, so queries on its other values would miss it; write \
+             `field?` in the index if such entities are to be left out"
+                .into()
+        } else if keys.iter().flat_map(|key| key.bytes()).any(|it| it.len() > MAX_VALUES_LEN) {
+            format!("the values of a key are over {MAX_VALUES_LEN} bytes")
+        } else {
+            keys.sort_unstable_by(|left, right| left.bytes().cmp(&right.bytes()));
+            keys.dedup_by(|left, right| left.bytes() == right.bytes());
+            let name = &place.key.as_str()[place.prefix.len()..];
+            let all = keys.iter().flat_map(|key| key.bytes());
+            all.for_each(|values| entries.add(place.scope, id, values, name));
+            return Ok(());
+        };
+        let name = self.indexes[index].name;
+        let message = format!("the entity cannot be in index `{name}`: {problem}");
+        Err(Error::at(place.key, ErrorKind::InvalidInput, message))
     }
 }
 

@@ -1,77 +1,93 @@
 //! The handle on the indexes of one type. They are the store's, and serve all its scopes.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
-use tokio::time::Instant;
 
-use super::entry::Entries;
+use super::memory::IndexMemory;
 use super::site::Site;
+use super::upkeep::SweepSchedule;
+use super::view::SiteView;
 use crate::entity::{Family, IndexSpec};
-use crate::kernel::{Call, Topic};
-use crate::model::{Error, ErrorKind, Key, Record, Result};
+use crate::kernel::{Call, Tick, Topic};
+use crate::model::{Error, ErrorKind, Key, Result};
 use crate::store::Context;
 
 #[derive(Clone)]
 pub(crate) struct Indexes {
+    /// The caller's, with its scope and its deadline.
     pub(super) context: Context,
-    pub(super) topic: Arc<Topic>,
     pub(super) family: &'static Family,
-    pub(super) upkeep: Arc<Upkeep>,
+    pub(super) shared: Arc<SharedIndexes>,
 }
 
-/// What a store has under way for the indexes of one type.
-#[derive(Default)]
-pub(super) struct Upkeep {
-    pub opening: Mutex<Option<Opening>>,
-    /// When expired entries may next be swept. It is far off while they are.
-    pub next_sweep: Mutex<Option<Instant>>,
-    /// Notes that turned out not to follow from their entities, each until that entity's next commit.
-    pub reported_notes: Mutex<HashMap<Key, Entries>>,
+/// What all the handles of a store on one type's indexes have in common.
+pub(super) struct SharedIndexes {
+    /// For work that serves every caller.
+    pub context: Context,
+    pub family: &'static Family,
+    pub topic: Arc<Topic>,
+    /// The latest view of each site, by its root.
+    pub views: RwLock<HashMap<Box<str>, Arc<SiteView>>>,
+    /// Without partitions, the only view until a status has been learned. It can be had without a lock.
+    pub first_view: OnceLock<Arc<SiteView>>,
+    pub has_learned: AtomicBool,
+    pub memory: Arc<IndexMemory>,
+    pub builder: Mutex<Option<BuildResult>>,
+    pub sweeps: SweepSchedule,
+    roots: OnceLock<Result<Vec<Box<str>>>>,
 }
 
-/// Gets the result of the first use of a type, which is under way for as long as it has a sender.
-pub(super) type Opening = watch::Receiver<Option<Result<()>>>;
+/// Gets the result of a build, which is under way for as long as this has a sender.
+pub(super) type BuildResult = watch::Receiver<Option<Result<()>>>;
 
 impl Indexes {
-    /// Fails if the indexes cannot be kept, where this store has put the entities.
-    pub(super) fn sites(&self) -> Result<Vec<Site>> {
-        let namespace = self.context.namespace().outermost();
-        let statuses = namespace.keys_everywhere(Site::new("", self.family).status.as_str());
-        let sites =
-            Vec::from_iter(statuses.iter().map(|it| Site::new(namespace.root_of(it), self.family)));
-        self.check_indexable(&sites[0], &sites[0].entries)?;
-        Ok(sites)
-    }
-
-    /// The record under each key.
-    pub(super) async fn read(&self, keys: &[Key]) -> Result<Vec<Record>> {
-        self.begin("find")?.read_all(keys).await
-    }
-
-    /// The records under the first keys, as many as fit in one read.
-    pub(super) async fn read_ahead(&self, keys: &[Key]) -> Result<Vec<Record>> {
-        self.begin("find")?.read_ahead(keys).await?.into_iter().collect()
+    pub(super) fn new(context: &Context, family: &'static Family, topic: &Arc<Topic>) -> Self {
+        Self::from(Arc::new(SharedIndexes {
+            context: context.for_upkeep(),
+            family,
+            topic: Arc::clone(topic),
+            views: RwLock::default(),
+            first_view: OnceLock::new(),
+            has_learned: false.into(),
+            memory: Arc::default(),
+            builder: Mutex::default(),
+            sweeps: SweepSchedule::default(),
+            roots: OnceLock::new(),
+        }))
     }
 
     /// A copy for work that serves every caller.
     pub(super) fn for_upkeep(&self) -> Self {
-        Self { context: self.context.for_upkeep(), ..self.clone() }
+        Self::from(Arc::clone(&self.shared))
+    }
+
+    /// The root of each site. It fails if the indexes cannot be kept where this store has put the entities.
+    pub(super) fn roots(&self) -> Result<&[Box<str>]> {
+        let roots = self.shared.roots.get_or_init(|| {
+            let namespace = self.shared.context.namespace();
+            let statuses = namespace.keys_everywhere(Site::new("", self.family).status.as_str());
+            let site = Site::new(namespace.root_of(&statuses[0]), self.family);
+            self.check_indexable(&site, &site.entries)?;
+            Ok(statuses.iter().map(|status| namespace.root_of(status).into()).collect())
+        });
+        roots.as_deref().map_err(Error::clone)
+    }
+
+    pub(super) fn root_of<'k>(&self, key: &'k Key) -> &'k str {
+        self.context.namespace().root_of(key)
     }
 
     pub(super) fn begin(&self, operation: &'static str) -> Result<Call<'_>> {
-        Call::begin(&self.context, &self.topic, operation, self.family.name.into())
+        Call::begin(&self.context, &self.shared.topic, operation, self.family.name.into())
     }
 
-    pub(super) fn not_built(&self, index: &IndexSpec) -> Error {
-        let message = format!(
-            "index `{}` of `{}` is not built, since it is new to these entities, a program without \
-             it has written one, or it was evicted: run `migrate` once every writer has it",
-            index.name, self.family.name,
-        );
-        Error::new(ErrorKind::Configuration, message)
+    /// A moment that is after the start of every call so far.
+    pub(super) fn tick(&self) -> Result<Tick> {
+        Ok(self.begin("index")?.info.id)
     }
 
     /// Fails unless the indexes at `site` can commit with `key`, and can see every rival of a claim.
@@ -102,5 +118,11 @@ impl Indexes {
             )
         };
         Err(Error::new(ErrorKind::Configuration, message))
+    }
+}
+
+impl From<Arc<SharedIndexes>> for Indexes {
+    fn from(shared: Arc<SharedIndexes>) -> Self {
+        Self { context: shared.context.clone(), family: shared.family, shared }
     }
 }

@@ -1,45 +1,37 @@
 //! Indexes and unique values.
 //!
 //! All indexes of a type share a few keys in each partition, which are its [`site`]. An entity has an
-//! [`entry`] in each index, and a *note* that lists them. Every write that moves an entity checks the
-//! note and replaces the entries, in the entity's own commit. Those writes are worked out only when the
-//! kernel sends the commit, since it may first merge the changes of many calls into one.
+//! [`entry`] for each of its keys in each index, and a *note* that lists them. Every write that moves an
+//! entity checks the note and replaces the entries, in the entity's own commit.
 //!
-//! | To | See |
+//! Several builds of a program may share a site. Its [`status`] lists the indexes of them all, and each
+//! build works out its [`roles`] from that. A build that writes an entity without keeping an index
+//! leaves a *mark*, and a build that has the index catches up on the marks before it trusts the index.
+//!
+//! | Folder | Has |
 //! |---|---|
-//! | plan a write | [`planning`], then [`reindex`], with the [`checks`] of a site |
-//! | answer a check that failed | [`remedy`] |
-//! | make an index trusted | [`status`], [`build`] |
-//! | correct wrong entries | [`mend`], [`audit`] |
-//! | answer a query | [`query`], [`matches`](mod@matches), [`walk`] |
+//! | [`value`] | the types that an index can hold, and their bytes |
+//! | [`write`](mod@write) | the checks and writes that a commit gains, and what follows when one fails |
+//! | [`query`] | selections, pages, streams and counts |
+//! | [`upkeep`] | building, catching up, mending, sweeping and retiring |
 
-mod audit;
-mod build;
-mod checks;
-mod cursor;
 mod entry;
-mod foreign;
-mod indexable;
 mod indexes;
 mod lookup;
-mod matches;
-mod mend;
-mod planning;
+mod memory;
 mod query;
-mod reindex;
-mod remedy;
-mod selection;
+mod roles;
 mod site;
 mod status;
-mod suspect;
-#[cfg(test)]
-mod tests;
-mod walk;
+mod unread;
+mod upkeep;
+mod value;
+mod view;
+mod write;
 
 pub use cas_derive::Indexable;
-pub use cursor::Cursor;
-pub use indexable::Indexable;
 pub(crate) use indexes::Indexes;
-pub(crate) use planning::IndexLayer;
-pub use query::{Page, Query};
-pub use selection::{Index, Operand, OperandRange, Selection};
+pub use memory::Preparation;
+pub use query::{Cursor, Index, Narrowed, Operand, OperandRange, Page, Query, Selection, TextKey};
+pub use value::{Caseless, IndexKeys, Indexable, Nullable, add_keys, gives_many_keys};
+pub(crate) use write::IndexLayer;

@@ -9,14 +9,18 @@ pub(super) struct Site {
     pub root: String,
     /// A record: the [`Status`](super::status::Status).
     pub status: Key,
-    /// A sorted set of every entry.
+    /// A sorted set of every entry and every mark.
     pub entries: Key,
     /// A hash from each *owner*, which is an entity's key without the root, to its note.
     pub owners: Key,
     /// A sorted set of the owners that expire, by the time at which they do.
     pub expiries: Key,
-    /// The token that guards claims of unique values.
+    /// The token that guards claims of unique values, and notes that several builds write.
     pub claims: Key,
+    /// A hash with the progress of each build. Only the first site has one.
+    pub builds: Key,
+    /// A sorted set of the listings, by when a store last used each. Only the first site has one.
+    pub uses: Key,
 }
 
 impl Site {
@@ -29,6 +33,8 @@ impl Site {
             owners: key("owners"),
             expiries: key("expiries"),
             claims: key("claims"),
+            builds: key("builds"),
+            uses: key("uses"),
         }
     }
 

@@ -105,7 +105,7 @@ impl Kernel {
     }
 
     /// Says yes once a second at most.
-    pub(super) fn may_warn(&self) -> bool {
+    pub fn may_warn(&self) -> bool {
         let (mut quiet_until, now) = (self.quiet_until.lock(), Instant::now());
         let is_due = now >= *quiet_until;
         if is_due {

@@ -32,6 +32,8 @@ pub struct KeyPrefix {
     pub start: String,
     /// With partitions, what follows after any `{tag}:`.
     pub after_tag: Option<String>,
+    /// What they have somewhere after that, unless it is empty.
+    pub containing: String,
 }
 
 impl Namespace {
@@ -123,10 +125,16 @@ impl Namespace {
     /// What the keys of the names that begin with `start` begin with, in every partition.
     pub fn keys_from(&self, start: &str) -> KeyPrefix {
         let rest = format!("{}{start}", self.scope());
-        match self.partitions() {
-            None => KeyPrefix { start: format!("{}{rest}", self.root()), after_tag: None },
-            Some(_) => KeyPrefix { start: self.root().into(), after_tag: Some(rest) },
-        }
+        let (start, after_tag) = match self.partitions() {
+            None => (format!("{}{rest}", self.root()), None),
+            Some(_) => (self.root().into(), Some(rest)),
+        };
+        KeyPrefix { start, after_tag, containing: String::new() }
+    }
+
+    /// The same for these names here and in every scope within. Some other keys match too.
+    pub(crate) fn keys_within(&self, start: &str) -> KeyPrefix {
+        KeyPrefix { containing: start.into(), ..self.keys_from("") }
     }
 
     /// Whether `key` has the tag of one of these partitions.
@@ -185,15 +193,16 @@ impl KeyPrefix {
     /// Whether `key` begins so.
     pub fn matches(&self, key: &str) -> bool {
         let Some(rest) = key.strip_prefix(&self.start) else { return false };
-        self.after_tag.as_ref().is_none_or(|after| {
-            leading_tag(rest).is_some_and(|tag| rest[tag.len()..].starts_with(after))
-        })
+        rest.contains(&self.containing)
+            && self.after_tag.as_ref().is_none_or(|after| {
+                leading_tag(rest).is_some_and(|tag| rest[tag.len()..].starts_with(after))
+            })
     }
 }
 
 impl From<&str> for KeyPrefix {
     fn from(start: &str) -> Self {
-        Self { start: start.into(), after_tag: None }
+        Self { start: start.into(), after_tag: None, containing: String::new() }
     }
 }
 

@@ -34,6 +34,7 @@ pub struct Settings {
     pub(crate) max_waiting_calls: usize,
     pub(crate) recent_records: usize,
     pub(crate) request_key_lifetime: Duration,
+    pub(crate) unused_index_lifetime: Duration,
 }
 
 impl Default for Settings {
@@ -47,6 +48,7 @@ impl Default for Settings {
             max_waiting_calls: 100_000,
             recent_records: 64 << 20,
             request_key_lifetime: Duration::from_secs(24 * 60 * 60),
+            unused_index_lifetime: Duration::from_secs(7 * 24 * 60 * 60),
         }
     }
 }
@@ -106,6 +108,15 @@ impl Settings {
     /// after its commit: 24 hours by default. After that, its request key counts as new.
     pub fn request_key_lifetime(self, lifetime: Duration) -> Self {
         Self { request_key_lifetime: lifetime, ..self }
+    }
+
+    /// How long this store keeps an index that its own struct lacks, after any store has last used it:
+    /// 7 days by default. The index is then removed, and a build that needs it again must build it again.
+    ///
+    /// A store records its use of an index every ten minutes. So a shorter time, such as zero, is for a
+    /// script that runs [`migrate`](crate::Repository::migrate) once no running build has the index.
+    pub fn unused_index_lifetime(self, lifetime: Duration) -> Self {
+        Self { unused_index_lifetime: lifetime, ..self }
     }
 
     /// What the keys that a backend keeps for itself begin with. No entity's key does.

@@ -1,3 +1,4 @@
+use std::borrow::Borrow;
 use std::fmt;
 use std::str::FromStr;
 
@@ -18,6 +19,12 @@ pub struct Stored<T> {
     pub value: T,
     /// Its version.
     pub version: Version,
+}
+
+impl<T> Borrow<T> for Stored<T> {
+    fn borrow(&self) -> &T {
+        &self.value
+    }
 }
 
 /// One state of one entity: a change count, and 64 bits that are partly random and partly follow

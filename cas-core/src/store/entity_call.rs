@@ -2,7 +2,7 @@
 
 use super::{Context, EntityType, Planner};
 use crate::entity::{Expiry, Versioned};
-use crate::kernel::{Call, Caller};
+use crate::kernel::{Call, Caller, Tick};
 use crate::model::{Key, Record, Result};
 
 /// The kernel's call, with what is known of the entity.
@@ -11,11 +11,12 @@ pub(crate) struct EntityCall<'a> {
     pub(super) subject: Subject<'a>,
 }
 
-/// Where an entity is, and of which type.
+/// Where an entity is, of which type, and which call is about it.
 #[derive(Clone, Copy)]
 pub(super) struct Subject<'a> {
     pub context: &'a Context,
     pub entity_type: &'a EntityType,
+    pub call: Tick,
 }
 
 impl<'a> EntityCall<'a> {
@@ -27,7 +28,7 @@ impl<'a> EntityCall<'a> {
         key: Key,
     ) -> Result<Self> {
         let call = Call::begin(context, &entity_type.topic, operation, key)?;
-        Ok(Self { call, subject: Subject { context, entity_type } })
+        Ok(Self { subject: Subject { context, entity_type, call: call.info.id }, call })
     }
 
     /// Takes `result` for what the API gives its caller.
@@ -62,7 +63,7 @@ impl<'a> EntityCall<'a> {
 impl<'a> Subject<'a> {
     #[inline]
     pub fn planner(self, key: &'a Key, record: &'a Record, expiry: Expiry) -> Planner<'a> {
-        Planner::new(self.context, self.entity_type, key, record, expiry)
+        Planner::new(self.context, self.entity_type, self.call, key, record, expiry)
     }
 
     #[inline]

@@ -54,6 +54,7 @@ impl EntityCall<'_> {
         if !is_plain(entity_type, increment, expiry) || self.subject.context.replicas > 0 {
             return Ok(None);
         }
+        let Some(check) = entity_type.hook.sole_check(key) else { return Ok(None) };
         let mut initial = None;
         let mut planner = self.subject.planner(key, Record::absent(), expiry);
         // Only the loop derives from an entity, and looks under its unescaped key before it creates one.
@@ -74,7 +75,7 @@ impl EntityCall<'_> {
             schema: T::SCHEMA.number,
             initial,
             ttl: expiry.resolve::<T>(&self.call.key, false)?,
-            shared_check: Some(Arc::clone(&entity_type.hook.shared_check(key).check)),
+            shared_check: Some(Arc::clone(&check.check)),
             additions: smallvec![increment.addition],
             sending: Sending::until(self.call.info.deadline),
         })))

@@ -49,15 +49,14 @@ impl Context {
     }
 }
 
-/// The keys of `family` among the names in `context` that begin with `start`. A page that cannot be
-/// had by the deadline ends them with an error.
+/// The keys of `family` under `prefix`. A page that cannot be had by the deadline ends them with an error.
 pub(crate) fn keys_from(
     context: Context,
     topic: &Arc<Topic>,
     family: &'static Family,
-    start: &str,
+    prefix: KeyPrefix,
 ) -> impl Stream<Item = Result<(Key, KeyKind)>> + Send + use<> {
-    let scan = (context.namespace().keys_from(start), context, Arc::clone(topic));
+    let scan = (prefix, context, Arc::clone(topic));
     let pages = stream::try_unfold(
         (scan, Some(None)),
         move |(scan, cursor): (_, Option<Option<String>>)| async move {

@@ -40,7 +40,7 @@ pub(crate) use pager::Pager;
 pub(crate) use place::Anchor;
 pub(crate) use plan::{Plan, Planner};
 pub(crate) use read_set::ReadSet;
-pub(crate) use seam::{Attachment, Layer, PlannedWrite, WriteHook};
+pub(crate) use seam::{Attachment, Hooked, Layer, PlannedWrite, WriteHook};
 pub(crate) use transact::{Running, begin_transaction, run_upkeep_transaction};
 pub use transaction::Transaction;
 pub use update::Locking;

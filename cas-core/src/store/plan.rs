@@ -8,11 +8,11 @@ use std::sync::Arc;
 use super::after::{After, version_in};
 use super::change::Intent;
 use super::limits::{check_commit_size, check_item_count};
-use super::{Attachment, Change, Condition, Context, EntityType, PlannedWrite};
+use super::{Attachment, Change, Condition, Context, EntityType, Hooked, PlannedWrite};
 use crate::backend::{Action, Update};
 use crate::entity::codec::{self, Draft, KeyKind};
-use crate::entity::{Expiry, KeyParts, Rewrite, Versioned};
-use crate::kernel::{Derived, SharedCheck};
+use crate::entity::{AnyEntity, Expiry, KeyParts, Rewrite, Versioned};
+use crate::kernel::{Derived, SharedCheck, Tick};
 use crate::model::{Error, ErrorKind, Key, Patch, Record, Result, Scope, Stored, Ttl, Version};
 
 /// What an attempt will do to one key, and what its caller gets if that is committed.
@@ -42,10 +42,14 @@ impl<T> Plan<T> {
     }
 }
 
+type Additions = (Option<Arc<SharedCheck>>, Option<Box<dyn Derived>>);
+
 /// One entity as an attempt found it.
 pub(crate) struct Planner<'a> {
     context: &'a Context,
     entity_type: &'a EntityType,
+    /// The call that the attempt belongs to.
+    call: Tick,
     key: &'a Key,
     record: &'a Record,
     /// For a write that names no expiry of its own.
@@ -67,11 +71,12 @@ impl<'a> Planner<'a> {
     pub(super) fn new(
         context: &'a Context,
         entity_type: &'a EntityType,
+        call: Tick,
         key: &'a Key,
         record: &'a Record,
         expiry: Expiry,
     ) -> Self {
-        Self { context, entity_type, key, record, expiry, scope: None }
+        Self { context, entity_type, call, key, record, expiry, scope: None }
     }
 
     pub fn record(&self) -> &'a Record {
@@ -120,7 +125,7 @@ impl<'a> Planner<'a> {
             self.scope = Some(self.entity_type.fields_with(names));
         }
         let remember = |old: &T| self.entity_type.hook.remember(self.key_parts(), old);
-        let remembered = old.as_ref().filter(|_| self.entity_type.derives).and_then(remember);
+        let remembered = old.as_ref().filter(|_| self.entity_type.derives).map(remember);
         Ok((Opened { draft, version, remembered }, old))
     }
 
@@ -196,22 +201,35 @@ impl<'a> Planner<'a> {
             }
             None => (Action::Keep, self.record.clone()),
         };
-        let shared_check = action.writes().then(|| self.shared_check());
-        Ok(Plan { action, shared_check, after: After::InRecord(record), ..Plan::nothing() })
+        let (shared_check, derived) = self.hook(&action, None, None, true)?;
+        Ok(Plan {
+            action,
+            shared_check,
+            derived,
+            after: After::InRecord(record),
+            ..Plan::nothing()
+        })
     }
 
-    /// Has `plan` store afresh all that the layer derives from the entity.
-    pub fn refreshing<T: Versioned>(&mut self, plan: Plan<T>) -> Result<Plan<T>> {
-        let (Opened { remembered, .. }, _) = self.open::<T>()?;
-        let (at, old, action) = (self.key_parts(), self.record, &plan.action);
-        let write = PlannedWrite { at, old, remembered, action, new: None, is_refresh: true };
-        let derived = self.entity_type.hook.derive(write)?;
-        Ok(Plan { shared_check: Some(self.shared_check()), derived, ..plan })
-    }
-
+    /// What the layer adds to `action`. The other arguments are as in a [`PlannedWrite`].
     #[inline]
-    fn shared_check(&self) -> Arc<SharedCheck> {
-        self.entity_type.hook.shared_check(self.key)
+    fn hook(
+        &self,
+        action: &Action,
+        remembered: Option<Box<dyn Any + Send>>,
+        new: Option<&dyn AnyEntity>,
+        is_patch: bool,
+    ) -> Result<Additions> {
+        let EntityType { hook, derives, .. } = self.entity_type;
+        if !action.writes() {
+            return Ok((None, None));
+        }
+        if !derives && let Some(check) = hook.sole_check(self.key) {
+            return Ok((Some(check), None));
+        }
+        let (call, at, old) = (self.call, self.key_parts(), self.record);
+        let write = PlannedWrite { call, at, old, remembered, action, new, is_patch };
+        hook.derive(write).map(|Hooked { check, derived }| (Some(check), derived))
     }
 
     fn key_parts(&self) -> KeyParts<'a> {
@@ -259,13 +277,8 @@ impl<'a> Planner<'a> {
             true => Vec::new(),
             false => self.admit(change.attachments, action.result().unwrap_or(self.record))?,
         };
-        let (shared_check, mut derived) = (action.writes().then(|| self.shared_check()), None);
-        if self.entity_type.derives && action.writes() {
-            let new = if let After::Written(it) = &after { Some(&it.value as _) } else { None };
-            let (at, old, action) = (self.key_parts(), self.record, &action);
-            let write = PlannedWrite { at, old, remembered, action, new, is_refresh: false };
-            derived = self.entity_type.hook.derive(write)?;
-        }
+        let new = if let After::Written(it) = &after { Some(&it.value as _) } else { None };
+        let (shared_check, derived) = self.hook(&action, remembered, new, false)?;
         Ok(Plan { action, shared_check, derived, attachments, after })
     }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::Context;
 use crate::backend::Action;
 use crate::entity::{AnyEntity, Family, KeyParts};
-use crate::kernel::{Derived, Extras, SharedCheck, Topic};
+use crate::kernel::{Derived, Extras, SharedCheck, Tick, Topic};
 use crate::model::{Key, Record, Result};
 
 /// The layer that has a say in all writes of entities. A store has one.
@@ -30,10 +30,11 @@ pub(crate) trait Layer: Send + Sync {
 
 /// A layer's part in planning the writes of one entity type.
 pub(crate) trait WriteHook: Any + Send + Sync {
-    /// The check that every write of the entity under `key` needs.
-    fn shared_check(&self, key: &Key) -> Arc<SharedCheck>;
+    /// The check that every write of the entity under `key` needs, unless such a write may need more even
+    /// if the hook [derives](Self::derives) nothing.
+    fn sole_check(&self, key: &Key) -> Option<Arc<SharedCheck>>;
 
-    /// Whether it derives anything from these entities. If not, none of the methods below is called.
+    /// Whether it derives anything from the values of these entities.
     fn derives(&self) -> bool;
 
     /// Whether what it derives depends on the stored `field`. It always depends on whether the entity
@@ -41,13 +42,21 @@ pub(crate) trait WriteHook: Any + Send + Sync {
     fn depends_on(&self, field: &str) -> bool;
 
     /// What it must remember of an entity that is about to be given to a closure.
-    fn remember(&self, at: KeyParts<'_>, old: &dyn AnyEntity) -> Option<Box<dyn Any + Send>>;
+    fn remember(&self, at: KeyParts<'_>, old: &dyn AnyEntity) -> Box<dyn Any + Send>;
 
-    fn derive(&self, write: PlannedWrite<'_>) -> Result<Option<Box<dyn Derived>>>;
+    fn derive(&self, write: PlannedWrite<'_>) -> Result<Hooked>;
+}
+
+/// What a hook adds to a write.
+pub(crate) struct Hooked {
+    pub check: Arc<SharedCheck>,
+    pub derived: Option<Box<dyn Derived>>,
 }
 
 /// A write of one entity.
 pub(crate) struct PlannedWrite<'a> {
+    /// The call that makes it.
+    pub call: Tick,
     pub at: KeyParts<'a>,
     pub old: &'a Record,
     /// What the layer remembered of the old entity, if there was one and it was decoded.
@@ -55,8 +64,8 @@ pub(crate) struct PlannedWrite<'a> {
     pub action: &'a Action,
     /// The entity that `action` stores, if it stores one.
     pub new: Option<&'a dyn AnyEntity>,
-    /// Whether all that follows from the entity is to be stored afresh, even if nothing has changed.
-    pub is_refresh: bool,
+    /// Whether `action` only sets fields on which nothing depends.
+    pub is_patch: bool,
 }
 
 /// Something that is committed along with a change or a transaction.

@@ -54,16 +54,8 @@ impl EntityCall<'_> {
         plan: impl FnMut(&mut Planner<'_>) -> Result<Plan<T>> + Send,
     ) -> Result<Option<Stored<T>>> {
         self.call.caller().refuse_if_enclosed()?;
-        let (after, drift) = self
-            .call
-            .run(&mut PlainUpdate {
-                subject: self.subject,
-                plan,
-                guess,
-                expiry,
-                entity: PhantomData,
-            })
-            .await?;
+        let (after, drift) =
+            self.call.run(&mut self.subject.plain_update(guess, expiry, plan)).await?;
         after?.into_entity(self.subject.context.prefix_of(&self.call.key), &self.call.key, drift)
     }
 
@@ -75,9 +67,8 @@ impl EntityCall<'_> {
     ) -> Result<()> {
         self.call.caller().refuse_if_enclosed()?;
         // The record was real, so a plan that stores nothing needs no commit to check it. A record of
-        // an older schema is sure to be rewritten, and what a layer derives to be stored.
-        if !self.subject.entity_type.derives
-            && codec::is_current(&T::SCHEMA, &record)
+        // an older schema is sure to be rewritten.
+        if codec::is_current(&T::SCHEMA, &record)
             && !plan(&mut self.subject.planner(&self.call.key, &record, Expiry::Keep))?.writes()
         {
             return Ok(());
@@ -94,16 +85,8 @@ impl EntityCall<'_> {
         expiry: Expiry,
         plan: impl FnMut(&mut Planner<'_>) -> Result<Plan<T>> + Send,
     ) -> Result<Option<Version>> {
-        let (after, drift) = self
-            .call
-            .run(&mut PlainUpdate {
-                subject: self.subject,
-                plan,
-                guess,
-                expiry,
-                entity: PhantomData,
-            })
-            .await?;
+        let (after, drift) =
+            self.call.run(&mut self.subject.plain_update(guess, expiry, plan)).await?;
         after?.into_version(&self.call.key, drift)
     }
 
@@ -130,7 +113,12 @@ impl EntityCall<'_> {
     }
 }
 
-impl Subject<'_> {
+impl<'a> Subject<'a> {
+    #[inline]
+    fn plain_update<T, F>(self, guess: Guess, expiry: Expiry, plan: F) -> PlainUpdate<'a, T, F> {
+        PlainUpdate { subject: self, plan, guess, expiry, entity: PhantomData }
+    }
+
     /// Proposes the `plan` of a run that `began` with `view`, and depends on the fields in `scope`.
     #[inline(always)]
     fn conclude<T>(

@@ -76,8 +76,8 @@ fn bounded_generics(entity: &Entity) -> Generics {
         }
     }
     let core = entity.attrs.core();
-    let indexed = entity.indexes.iter().flat_map(|index| index.fields_in(entity));
-    for ty in indexed.map(|field| field.ty).filter(|ty| entity.is_generic(ty)) {
+    let indexed = entity.indexes.iter().flat_map(|index| index.values_in(entity));
+    for ty in indexed.map(|(ty, _)| ty).filter(|ty| entity.is_generic(ty)) {
         bounds.push(parse_quote!(#ty: #core::Indexable));
     }
     let mut defaults = entity.fields.iter().filter_map(|field| value(&field.attrs.default));

@@ -89,6 +89,11 @@ pub(crate) fn ask(commands: &mut Commands, Lookup { key, sought }: &Lookup<'_>) 
                 commands.text("REV");
             }
         }
+        // A negative count allows repeats, and spares the server a copy of a small set.
+        Sought::Sample(count) => {
+            _ = commands.begin("ZRANDMEMBER", 2).text(key).text(format!("-{count}"))
+        }
+        Sought::Presence => _ = commands.begin("EXISTS", 1).text(key),
         Sought::Count(span) => {
             let [from, to] = bounds(span);
             commands.begin("ZLEXCOUNT", 3).text(key).text(from).text(to);
@@ -109,11 +114,13 @@ fn read(sought: &Sought<'_>, reply: Reply<'_>, now: u64) -> Option<Found> {
         Sought::Record => found.record = Record::from_iter(reply.pairs()?),
         Sought::Field(_) => found.values.extend(reply.text().map(<[u8]>::to_vec)),
         Sought::Member(member) => found.values.extend(reply.text().map(|_| member.to_vec())),
-        Sought::Members { .. } => {
+        // Redis 6.2 gives nil for a sample of an absent key.
+        Sought::Sample(_) if matches!(reply, Reply::Nil) => {}
+        Sought::Members { .. } | Sought::Sample(_) => {
             found.values =
                 reply.list()?.map(|it| Some(it.text()?.to_vec())).collect::<Option<_>>()?;
         }
-        Sought::Count(_) => found.count = reply.count()?,
+        Sought::Count(_) | Sought::Presence => found.count = reply.count()?,
         Sought::Due(_) => {
             for (member, score) in reply.pairs()? {
                 let Some(ago) = now.checked_sub(score_in(score)? as u64) else { break };

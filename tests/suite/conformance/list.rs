@@ -46,18 +46,14 @@ macro_rules! with_cases {
         building {
             a_new_type_needs_no_step_however_many_stores_start_at_once
             a_new_type_whose_first_entity_has_no_entry_needs_no_step
-            refused_queries_do_not_starve_a_writer_without_the_index
-            an_added_index_is_refused_until_it_is_built_beside_traffic
+            an_added_index_is_built_beside_the_traffic_of_both_builds
+            a_write_at_any_point_of_a_build_is_not_missed
             migrate_reports_duplicates_and_indexes_them_all
-            any_write_by_a_program_without_the_index_is_noticed
-            a_query_by_a_program_with_fewer_indexes_spoils_none
-            a_write_without_the_index_cannot_hide_in_a_merged_commit
-            a_build_that_such_a_write_spoils_does_not_finish
             migrate_repairs_what_outsiders_did
-            an_evicted_index_is_refused_until_it_is_built_again
-            migrate_removes_dropped_indexes
+            an_evicted_index_is_built_again
             an_index_is_built_for_every_scope_at_once
-            an_entity_that_cannot_be_indexed_keeps_the_index_unbuilt
+            one_migration_can_serve_every_scope
+            an_entity_that_cannot_be_indexed_is_reported_and_stops_no_other
         }
         bulk {
             results_come_in_the_order_of_their_items
@@ -87,6 +83,15 @@ macro_rules! with_cases {
             a_deadline_before_the_commit_is_a_timeout
             a_deadline_during_the_commit_leaves_the_outcome_unknown
             close_lets_a_commit_finish_and_refuses_new_calls
+        }
+        computed {
+            a_caseless_name_is_taken_in_any_spelling
+            an_entity_with_several_matching_keys_comes_once
+            a_leaderboard_gives_a_rank_and_its_neighbours
+            none_is_left_out_or_sorts_first_as_declared
+            each_of_several_unique_keys_is_claimed
+            keys_that_an_index_cannot_hold_are_refused
+            migrate_finds_that_a_function_gives_other_keys
         }
         consumers {
             a_new_group_gets_every_kept_message_in_order
@@ -121,6 +126,20 @@ macro_rules! with_cases {
             no_outbox_is_named_so_that_it_gets_the_messages_of_another
             a_delay_beyond_the_limit_is_refused
         }
+        deploys {
+            a_call_that_is_refused_changes_nothing
+            queries_see_every_kind_of_write_by_a_build_without_the_index
+            a_claim_respects_what_a_build_without_the_constraint_wrote
+            one_tenants_marks_are_caught_up_in_its_own_scope
+            two_builds_each_keep_an_index_that_the_other_lacks
+            a_write_without_the_index_cannot_hide_in_a_merged_commit
+            an_entity_that_another_build_keeps_changing_is_indexed
+            an_index_stops_lagging_once_the_other_build_is_gone
+            a_raised_schema_shares_the_indexes_in_both_directions
+            racing_claims_of_two_schemas_have_one_winner
+            an_upgrade_that_changes_a_value_gets_an_index_of_its_own
+            an_index_goes_only_once_nobody_has_used_it_for_long
+        }
         evolution {
             neither_build_loses_the_fields_of_the_other
             racing_builds_lose_no_update
@@ -147,15 +166,13 @@ macro_rules! with_cases {
             ten_thousand_unknown_fields_are_no_obstacle
         }
         handles {
-            a_decorator_that_repeats_a_locked_closure_gets_an_error
             a_trait_object_takes_a_number_as_id
             a_trait_object_takes_a_string_as_id
             a_trait_object_takes_a_tuple_as_id
             a_decorator_of_apply_sees_the_writes_of_provided_methods
+            a_decorator_that_repeats_a_locked_closure_gets_an_error
         }
         increments {
-            an_increment_reads_no_other_field
-            a_refusal_has_the_value_but_its_message_does_not
             a_bound_can_be_reached_but_not_passed
             adding_zero_keeps_the_version
             sums_are_exact_and_overflow_is_refused
@@ -168,6 +185,8 @@ macro_rules! with_cases {
             a_field_of_a_packed_entity_can_be_incremented
             an_increment_adopts_an_unversioned_hash
             a_field_that_holds_no_integer_is_left_alone
+            a_refusal_has_the_value_but_its_message_does_not
+            an_increment_reads_no_other_field
         }
         indexing {
             every_kind_of_write_moves_the_entries
@@ -176,6 +195,7 @@ macro_rules! with_cases {
             an_update_of_other_fields_leaves_the_entries_alone
             expired_entities_are_never_counted
             later_writes_clear_away_the_entries_of_expired_entities
+            later_writes_clear_away_the_entries_of_evicted_entities
         }
         keys {
             a_pattern_reaches_existing_keys_and_spares_their_siblings
@@ -187,8 +207,6 @@ macro_rules! with_cases {
             one_tag_is_one_slot_for_entities_and_outboxes
         }
         locking {
-            closing_a_store_ends_its_leases
-            a_lease_is_over_by_the_time_its_call_returns
             contending_closures_each_run_once
             a_lease_stops_writes_to_its_entity_and_nothing_else
             writers_that_meet_a_lease_go_after_its_holder
@@ -197,6 +215,8 @@ macro_rules! with_cases {
             a_stalled_holder_loses_its_lease_and_cannot_overwrite
             a_former_holder_cannot_release_its_successor
             a_lease_changes_neither_record_nor_version
+            a_lease_is_over_by_the_time_its_call_returns
+            closing_a_store_ends_its_leases
         }
         mapping {
             a_change_to_a_flattened_member_is_a_conflict
@@ -267,7 +287,8 @@ macro_rules! with_cases {
             pages_neither_repeat_nor_skip_while_others_are_written
             a_cursor_serves_only_its_own_query
             an_entity_that_moves_during_a_query_is_placed_by_its_new_value
-            an_unreadable_record_fails_a_page_and_not_a_stream
+            a_page_can_go_on_past_an_unreadable_record
+            a_short_stream_is_as_exact_as_a_page
             scopes_see_only_their_own_entities
             a_query_merges_the_partitions
             an_index_that_cannot_commit_with_its_entities_is_refused

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use cas_core::{ErrorKind, Expiry, Repository, StoreHandle, Versioned};
-use cas_tests::{Fault, Proxy, Request, Server, Then};
-use futures_util::future::join;
+use cas_tests::{Fault, Proxy, Request, Server, Then, eventually};
+use futures_util::future::{Either, join, select};
 
 use super::acl::{assert_nothing_denied, documented};
 use super::rig::*;
@@ -15,8 +15,7 @@ in_both_modes!(
     the_documented_rule_is_enough_with_or_without_time,
     a_denied_command_or_a_key_of_another_type_leaves_no_half_commit,
     a_user_who_may_only_read_gets_right_pages,
-    an_index_that_lost_its_owners_is_refused_until_it_is_built_again,
-    a_failover_that_loses_entries_spoils_their_build,
+    a_build_begins_again_after_a_failover_that_loses_its_entries,
     a_full_server_stops_a_build_and_still_deletes,
     a_claim_by_watch_yields_to_a_rival_and_to_no_other_write,
 );
@@ -60,8 +59,11 @@ async fn the_keys_are_as_documented(mode: Mode) {
 
 async fn an_update_of_other_fields_runs_no_command_on_the_entries(mode: Mode) {
     let server = Server::start().await;
-    let users = mode.connect(&server.url()).await.repository();
-    users.create(user(7, "Ada")).await.unwrap();
+    let users = mode.connect(&server.url()).await.repository::<User>();
+    // Another store, which sweeps no more once it is closed.
+    let creator = mode.connect(&server.url()).await;
+    creator.repository().create(user(7, "Ada")).await.unwrap();
+    creator.close().await;
     server.run(&["CONFIG", "RESETSTAT"]).await;
     users.modify(&7, |user| user.visits += 1).await.unwrap();
     users.increment(&7, User::FIELDS.visits.plus(1)).await.unwrap();
@@ -135,55 +137,40 @@ async fn a_user_who_may_only_read_gets_right_pages(mode: Mode) {
     assert_eq!(first.unwrap().value.id, 2);
 }
 
-async fn an_index_that_lost_its_owners_is_refused_until_it_is_built_again(mode: Mode) {
-    let server = Server::start().await;
-    let store = mode.connect(&server.url()).await;
-    let users = store.repository();
-    users.put_many([user(1, "Ada"), user(2, "Bo")]).await;
-    server.run(&["DEL", "_cas:owners:user:<id>"]).await;
-    users.delete(&1).await.unwrap();
-    fails(users.put(user(2, "Cy")).await, ErrorKind::Configuration, &["`migrate`"]);
-    fails(count(&store).await, ErrorKind::Configuration, &["`migrate`"]);
-    server.run(&["HSET", "user:2", "name", "Di"]).await;
-    users.migrate().await.unwrap();
-    assert_eq!(count(&store).await.unwrap(), 1);
-}
-
-/// A store whose index has a build under way, over two users that another client wrote.
+/// A store whose index is not built yet, over two users that another client wrote.
 async fn with_unindexed_users(mode: Mode, server: &Server, url: &str) -> StoreHandle {
     for id in ["1", "2"] {
         server.run(&["HSET", &format!("user:{id}"), "name", id, "visits", "0"]).await;
     }
-    let store = mode.connect(url).await.into();
-    fails(count(&store).await, ErrorKind::Configuration, &["`migrate`"]);
-    store
+    mode.connect(url).await.into()
 }
 
-async fn a_failover_that_loses_entries_spoils_their_build(mode: Mode) {
+async fn a_build_begins_again_after_a_failover_that_loses_its_entries(mode: Mode) {
     let server = Server::start().await;
     let proxy = Proxy::start(&server).await;
     let store = with_unindexed_users(mode, &server, &proxy.url()).await;
     let heir = server.start_replica().await;
-    heir.run(&["REPLICAOF", "NO", "ONE"]).await;
 
-    // The walk through the entries begins once every entity has been indexed.
-    let is_audit = |r: &Request| r.name() == "ZRANGE";
+    // The heir has the token of the build, and none of its entries.
+    let indexes = proxy.once(|r| r.is_commit() && r.contains("user:2"), Fault::StallRequest);
     let mut has_indexed = false;
-    let trap = proxy.once(
-        move |r| {
-            has_indexed |= r.contains("user:2");
-            has_indexed && is_audit(r)
-        },
-        Fault::DropRequest(Then::Silence),
-    );
+    let is_finishing = move |r: &Request| {
+        has_indexed |= r.name() == "HGET" && r.contains("user:2");
+        has_indexed && r.name() == "ZRANGE"
+    };
+    let finishes = proxy.once(is_finishing, Fault::DropRequest(Then::Silence));
     let fail_over = async {
-        trap.fired().await;
+        indexes.fired().await;
+        eventually("the token has arrived", async || {
+            !keys(&heir, "_cas:indexes:*").await.is_empty()
+        })
+        .await;
+        heir.run(&["REPLICAOF", "NO", "ONE"]).await;
+        indexes.release();
+        finishes.fired().await;
         proxy.point_at(heir.address());
     };
-    let (migrated, ()) = join(store.repository::<User>().migrate(), fail_over).await;
-    fails(migrated, ErrorKind::Configuration, &["failover", "`migrate`"]);
-    store.repository::<User>().migrate().await.unwrap();
-    assert_eq!(count(&store).await.unwrap(), 2);
+    assert_eq!(join(count(&store), fail_over).await.0.unwrap(), 2);
 }
 
 async fn a_full_server_stops_a_build_and_still_deletes(mode: Mode) {
@@ -191,7 +178,7 @@ async fn a_full_server_stops_a_build_and_still_deletes(mode: Mode) {
     let store = with_unindexed_users(mode, &server, &server.url()).await;
     server.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
     fails(store.repository::<User>().migrate().await, ErrorKind::Rejected, &["memory is full"]);
-    assert_eq!(server.query::<u64>(&["ZCARD", "_cas:entries:user:<id>"]).await, 1);
+    assert_eq!(server.query::<u64>(&["ZCARD", "_cas:entries:user:<id>"]).await, 0);
     if mode == Mode::Script {
         assert!(store.repository::<User>().delete(&1).await.unwrap());
     }
@@ -205,17 +192,19 @@ async fn a_claim_by_watch_yields_to_a_rival_and_to_no_other_write(rivals_mode: M
     theirs.create(user(1, "Ada")).await.unwrap();
     let is_exec = |r: &Request| r.is_commit() && r.contains("_cas:owners");
 
-    let (trap, watched) =
-        (proxy.once(is_exec, Fault::StallRequest), || server.info::<String>("cmdstat_watch"));
+    let trap = proxy.once(is_exec, Fault::StallRequest);
     let delete = async {
         trap.fired().await;
         theirs.delete(&1).await.unwrap();
-        let watches = watched().await;
+        let again =
+            proxy.once(|r| r.name() == "WATCH" && r.contains("user:2"), Fault::StallRequest);
         trap.release();
-        watches
+        again.fired().await;
     };
-    let (created, watches) = join(ours.create(user(2, "Bo")), delete).await;
-    assert_eq!((created.map(drop).ok(), watched().await), (Some(()), watches), "it began again");
+    match select(Box::pin(ours.create(user(2, "Bo"))), Box::pin(delete)).await {
+        Either::Left((created, _)) => _ = created.unwrap(),
+        Either::Right(_) => panic!("it began again"),
+    }
 
     let trap = proxy.once(is_exec, Fault::StallRequest);
     let claim = async {

@@ -8,7 +8,7 @@ use futures_util::stream::BoxStream;
 
 use super::{Inspection, Migration, Repository};
 use crate::entity::{Expiry, Increment, Versioned};
-use crate::index::{Query, Selection};
+use crate::index::{Preparation, Query, Selection};
 use crate::model::{Result, Stored, Version};
 use crate::store::{Change, Locking};
 
@@ -36,6 +36,7 @@ macro_rules! forward {
             fn delete(id: &T::Id<'_>) -> bool;
             fn delete_if(id: &T::Id<'_>, version: &Version) -> ();
             fn set_expiry(id: &T::Id<'_>, expiry: Expiry) -> Stored<T>;
+            fn prepare() -> Preparation;
             fn migrate() -> Migration;
             fn migrate_with(progress: &mut (dyn for<'m> FnMut(&'m Migration) + Send)) -> Migration;
         }

@@ -17,7 +17,7 @@ use super::shorthand::{
 };
 use super::{Inspection, Migration};
 use crate::entity::{Expiry, Increment, Integer, Versioned, codec};
-use crate::index::{Query, Selection};
+use crate::index::{Preparation, Query, Selection};
 use crate::model::{Error, ErrorKind, Result, Stored, Version};
 use crate::store::{AsId, Change, Condition, Locking};
 use crate::watch::{is_final, is_no_news, polling_pause};
@@ -123,7 +123,8 @@ pub trait Repository<T: Versioned>: Send + Sync {
     }
 
     /// [`find`](Self::find) without its type parameter. A decorator of a type with indexes forwards
-    /// this and [`migrate_with`](Self::migrate_with), which otherwise fail and say so.
+    /// this, [`prepare`](Self::prepare) and [`migrate_with`](Self::migrate_with), which otherwise fail and
+    /// say so.
     fn select(&self, selection: Selection<T>) -> Query<T> {
         Query::new(Err(not_forwarded("select")), selection)
     }
@@ -200,11 +201,39 @@ pub trait Repository<T: Versioned>: Send + Sync {
         written(self.apply(id, &mut decide).await?)
     }
 
+    /// Builds the indexes that this type needs, and returns once its queries and unique values are ready.
+    ///
+    /// Call it when a service starts, before it reports ready. It rewrites no record, runs beside builds that
+    /// have other indexes or another schema, and takes a few round trips if there is nothing to do. Without
+    /// it, the first call that needs an index starts the same work, and waits for it until its deadline.
+    ///
+    /// It has no deadline of its own. The work goes on if it is cancelled, and its progress is stored, so
+    /// one process does it for all, and another takes over if that one dies.
+    ///
+    /// ```
+    /// # use cas_core::{MemoryStore, Record, Repository, Versioned};
+    /// #[derive(Versioned, Clone)]
+    /// struct User { id: u64, #[versioned(unique)] email: String }
+    ///
+    /// # #[tokio::main] async fn main() -> cas_core::Result<()> {
+    /// let store = MemoryStore::new();
+    /// store.set_record(&"user:7".into(), Record::from_iter([("email", "ada@example.org")]));
+    /// let found = store.repository::<User>().prepare().await?;
+    /// assert_eq!((found.indexed, found.failed, found.duplicates), (1, 0, 0));
+    /// # Ok(()) }
+    /// ```
+    async fn prepare(&self) -> Result<Preparation> {
+        match T::SCHEMA.indexes {
+            [] => Ok(Preparation::default()),
+            _ => Err(not_forwarded("prepare")),
+        }
+    }
+
     /// Rewrites every record that is behind: one of an older schema, one that holds an alias, and one
     /// that lacks a field which has a default. The upgrade, alias or default can then be retired.
     ///
-    /// It also builds the type's indexes, repairs their entries, removes those of indexes that are no
-    /// longer declared, and reports unique values that two entities have.
+    /// It also [prepares](Self::prepare) the type's indexes, repairs their entries after other clients, and
+    /// reports unique values that two entities have. It switches off no index that another build uses.
     ///
     /// Each rewrite is an update like any other, and keeps the time to live and unknown fields. So
     /// this is safe beside live traffic and in several processes, and can be cancelled and run again.
@@ -225,8 +254,7 @@ pub trait Repository<T: Versioned>: Send + Sync {
     /// # Errors
     ///
     /// A record that cannot be read or written is in the report. A failure of the store ends the
-    /// call, and the records that were rewritten before it stay so. An index is not built while any
-    /// record fails.
+    /// call, and the records that were rewritten before it stay so.
     async fn migrate(&self) -> Result<Migration> {
         self.migrate_with(&mut |_| {}).await
     }

@@ -1,61 +1,58 @@
 //! A store's own migration: each key that a scan finds is read once, and written if it is behind.
 //! The entries of an indexed type are stored afresh on the way.
 
-use std::future::ready;
 use std::pin::pin;
 
 use futures_util::future::{Either, select};
 use futures_util::stream::{self, FuturesUnordered, Stream, StreamExt, TryStreamExt};
 
 use super::Repo;
-use super::migration::{BYTES_UNDER_WAY, Fate, Migration, ProgressCallback, Tally, renew};
+use super::migration::{BYTES_UNDER_WAY, Fate, Migration, ProgressCallback, Reach, Tally, renew};
 use super::shorthand::BULK_WINDOW;
 use crate::entity::codec::{self, KeyKind};
 use crate::entity::{Family, Versioned};
 use crate::index::Indexes;
-use crate::model::{Error, ErrorKind, Key, Record, Result};
+use crate::model::{Key, Record, Result};
 use crate::store::{EntityCall, Pager, Plan, Planner, keys_from};
 
 /// A key that a scan has found, and what was under it.
-type Scanned = (Key, KeyKind, Result<Record>);
+struct Scanned {
+    key: Key,
+    kind: KeyKind,
+    /// An error if it could not be read, or does not fit its indexes.
+    record: Result<Record>,
+    /// The first of each round has the number of entities that were given other entries in it.
+    reindexed: u64,
+}
 
 impl<T: Versioned> Repo<T> {
-    pub(super) async fn migrate_all(&self, progress: ProgressCallback<'_>) -> Result<Migration> {
+    /// [`migrate`](crate::Repository::migrate) for these entities and for those of every
+    /// [scope](crate::StoreHandle::scoped) within, with one scan of the server for them all.
+    pub async fn migrate_all_scopes(&self) -> Result<Migration> {
+        self.counting(self.migrate_in(Reach::ScopesWithin, &mut |_| {}).await)
+    }
+
+    pub(super) async fn migrate_in(
+        &self,
+        reach: Reach,
+        progress: ProgressCallback<'_>,
+    ) -> Result<Migration> {
         let (context, family) = (&self.store.context, Family::of::<T>());
         let (indexes, mut tally) = (Indexes::of::<T>(&self.store)?, Tally::new::<T>(progress));
-        let own_keys = keys_from(
-            context.clone(),
-            &self.entity_type()?.topic,
-            family,
-            &codec::keys_begin::<T>(""),
-        );
-        if family.indexes.is_empty() {
-            self.migrate_keys(own_keys, &mut tally).await?;
-            if indexes.had_any().await? {
-                indexes.audit(None, |error, holder| tally.count_duplicate(error, holder)).await?;
-                indexes.forget().await?;
-            }
-            return Ok(tally.finish());
-        }
+        indexes.prepare().await?;
+        indexes.retire_unused().await?;
 
-        indexes.await_opening().await?;
-        let (build, scope) = (indexes.begin_build().await?, context.namespace().scope());
-        // An index serves every scope, so it is not built until it has them all.
-        let audited = if scope.is_empty() || !build.is_needless(&indexes) {
-            self.migrate_keys(indexes.keys_in_every_scope(), &mut tally).await?;
-            None
-        } else {
-            self.migrate_keys(own_keys, &mut tally).await?;
-            Some(scope)
+        // The store itself mends the indexes of every scope, even where it rewrites nothing.
+        let (namespace, start) = (context.namespace(), codec::keys_begin::<T>(""));
+        let is_wide = reach == Reach::ScopesWithin || namespace.scope().is_empty();
+        let prefix = match reach == Reach::ScopesWithin || is_wide && !family.indexes.is_empty() {
+            true => namespace.keys_within(&start),
+            false => namespace.keys_from(&start),
         };
-        indexes.audit(audited, |error, holder| tally.count_duplicate(error, holder)).await?;
-        if !tally.has_gaps && !indexes.finish_build(&build).await? {
-            let message = format!(
-                "an index of `{}` was spoilt while it was being built, by a program that lacks it, by \
-                 eviction or by a failover: run `migrate` again once every writer has it",
-                family.name,
-            );
-            return Err(Error::new(ErrorKind::Configuration, message));
+        let keys = keys_from(context.clone(), &self.entity_type()?.topic, family, prefix);
+        self.migrate_keys(keys, &indexes, reach, &mut tally).await?;
+        if indexes.are_kept().await? {
+            indexes.audit(is_wide, |error| tally.count_duplicate(error)).await?;
         }
         Ok(tally.finish())
     }
@@ -63,10 +60,12 @@ impl<T: Versioned> Repo<T> {
     async fn migrate_keys(
         &self,
         keys: impl Stream<Item = Result<(Key, KeyKind)>> + Send,
+        indexes: &Indexes,
+        reach: Reach,
         tally: &mut Tally<'_>,
     ) -> Result<()> {
         let (mut records, mut under_way) =
-            (pin!(self.read_keys(keys).fuse()), FuturesUnordered::new());
+            (pin!(self.read_keys(keys, indexes).fuse()), FuturesUnordered::new());
         // This leaves room for live traffic.
         let most = (self.store.context.settings().max_waiting_calls / 2).clamp(1, BULK_WINDOW);
         let mut bytes = 0;
@@ -84,9 +83,10 @@ impl<T: Versioned> Repo<T> {
             match next {
                 Either::Left(Some(found)) => {
                     let found = found?;
-                    let size = found.2.as_ref().map_or(0, Record::size);
+                    let size = found.record.as_ref().map_or(0, Record::size);
                     bytes += size;
-                    under_way.push(async move { (self.migrate_key(found).await, size) });
+                    tally.count_reindexed(found.reindexed);
+                    under_way.push(async move { (self.migrate_key(found, reach).await, size) });
                 }
                 Either::Right(Some((fate, size))) => {
                     bytes -= size;
@@ -101,13 +101,9 @@ impl<T: Versioned> Repo<T> {
     fn read_keys(
         &self,
         keys: impl Stream<Item = Result<(Key, KeyKind)>> + Send,
+        indexes: &Indexes,
     ) -> impl Stream<Item = Result<Scanned>> + Send {
-        // An entity of another scope is only indexed.
-        let is_wanted = |(key, _): &(Key, KeyKind)| {
-            ready(!T::SCHEMA.indexes.is_empty() || self.store.context.other_scope_of(key).is_none())
-        };
-        let start =
-            (Box::pin(keys.try_filter(is_wanted).fuse()), Vec::new(), Pager::new(BULK_WINDOW));
+        let start = (Box::pin(keys.fuse()), Vec::new(), Pager::new(BULK_WINDOW));
         let reads =
             stream::try_unfold(start, move |(mut keys, mut unread, mut pager)| async move {
                 let count = pager.next_round();
@@ -120,31 +116,52 @@ impl<T: Versioned> Repo<T> {
                 let Some(first) = named.first().cloned() else { return Result::Ok(None) };
                 let records = self.begin("migrate", first)?.call.read_ahead(&named).await?;
                 pager.note(records.iter().flatten());
-                let read = unread.drain(..records.len()).zip(records);
-                let found =
-                    Vec::from_iter(read.map(|((key, kind), record)| Ok((key, kind, record))));
-                Ok(Some((stream::iter(found), (keys, unread, pager))))
+                let scanned = |((key, kind), record)| Scanned { key, kind, record, reindexed: 0 };
+                let mut found =
+                    Vec::from_iter(unread.drain(..records.len()).zip(records).map(scanned));
+                if !T::SCHEMA.indexes.is_empty() {
+                    reindex(indexes, &mut found).await?;
+                }
+                Ok(Some((stream::iter(found.into_iter().map(Ok)), (keys, unread, pager))))
             });
         reads.try_flatten()
     }
 
-    async fn migrate_key(&self, (key, key_kind, record): Scanned) -> Result<Fate> {
-        let (own, is_indexed) = (&self.store.context, !T::SCHEMA.indexes.is_empty());
+    async fn migrate_key(
+        &self,
+        Scanned { key, kind, record, .. }: Scanned,
+        reach: Reach,
+    ) -> Result<Fate> {
+        let own = &self.store.context;
         let other = own.other_scope_of(&key);
-        let (context, is_own) = (other.as_ref().unwrap_or(own), other.is_none());
+        let is_rewritten = other.is_none() || reach == Reach::ScopesWithin;
         let mut fate = Fate::Passed;
         let plan = |planner: &mut Planner<'_>| {
             fate = Fate::Passed;
-            if planner.record().is_absent() || !planner.admits::<T>(key_kind)? {
+            if planner.record().is_absent() || !planner.admits::<T>(kind)? {
                 return Ok(Plan::nothing());
             }
-            let plan = if is_own { planner.decide(renew::<T>)? } else { Plan::nothing() };
+            let plan = if is_rewritten { planner.decide(renew::<T>)? } else { Plan::nothing() };
             fate = if plan.writes() { Fate::Rewritten } else { Fate::Current };
-            if is_indexed { planner.refreshing(plan) } else { Ok(plan) }
+            Ok(plan)
         };
-        EntityCall::begin(context, self.entity_type()?, "migrate", key)?
+        EntityCall::begin(other.as_ref().unwrap_or(own), self.entity_type()?, "migrate", key)?
             .update_from(record?, plan)
             .await?;
         Ok(fate)
     }
+}
+
+/// Stores the entries of one round of entities afresh.
+async fn reindex(indexes: &Indexes, round: &mut [Scanned]) -> Result<()> {
+    let read =
+        round.iter().filter_map(|it| Some((it.key.clone(), it.kind, it.record.clone().ok()?)));
+    let mended = indexes.refresh(read.collect()).await?;
+    round.iter_mut().take(1).for_each(|first| first.reindexed = mended.changed);
+    for problem in mended.problems {
+        if let Some(found) = round.iter_mut().find(|it| Some(&it.key) == problem.key()) {
+            found.record = Err(problem);
+        }
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! What a migration has done, and how that is counted.
 
 use crate::entity::{Versioned, codec};
-use crate::model::{Error, ErrorKind, Key, Result};
+use crate::model::{Error, ErrorKind, Result};
 use crate::store::Change;
 
 /// No more is begun while the entities under way take this much.
@@ -19,6 +19,9 @@ pub struct Migration {
     pub scanned: u64,
     /// Those that were behind, and that it has rewritten.
     pub rewritten: u64,
+    /// Those whose index entries were wrong. Another client had changed them, or a function that an index's
+    /// closure calls now gives other keys.
+    pub reindexed: u64,
     /// Those that it could not read or write. They may still be behind.
     pub failed: u64,
     /// How often it found a unique value with a further holder. Both keep it until one is changed.
@@ -40,6 +43,13 @@ impl Migration {
 
 pub(super) type ProgressCallback<'a> = &'a mut (dyn FnMut(&Migration) + Send);
 
+/// Whose records a migration rewrites.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    OwnScope,
+    ScopesWithin,
+}
+
 /// What became of one record.
 #[derive(Clone, Copy)]
 pub(super) enum Fate {
@@ -54,13 +64,11 @@ pub(super) struct Tally<'a> {
     entity: &'static str,
     report: Migration,
     progress: ProgressCallback<'a>,
-    /// Whether an entity has not been migrated.
-    pub has_gaps: bool,
 }
 
 impl<'a> Tally<'a> {
     pub fn new<T: Versioned>(progress: ProgressCallback<'a>) -> Self {
-        Self { entity: T::SCHEMA.prefix, report: Migration::default(), progress, has_gaps: false }
+        Self { entity: T::SCHEMA.prefix, report: Migration::default(), progress }
     }
 
     /// Gives an error back if the records after this one would meet it too.
@@ -73,7 +81,6 @@ impl<'a> Tally<'a> {
             Err(error) if !is_about_one_record(&error) => return Err(error),
             Err(error) => {
                 report.failed += 1;
-                self.has_gaps |= !codec::is_misplaced(&error);
                 report.keep(error);
             }
         }
@@ -87,10 +94,13 @@ impl<'a> Tally<'a> {
         Ok(())
     }
 
-    pub fn count_duplicate(&mut self, duplicate: Error, holder: &Key) {
-        let message = format!("{} as {}", duplicate.message(), holder.abridged());
+    pub fn count_reindexed(&mut self, entities: u64) {
+        self.report.reindexed += entities;
+    }
+
+    pub fn count_duplicate(&mut self, duplicate: Error) {
         self.report.duplicates += 1;
-        self.report.keep(duplicate.with_message(message));
+        self.report.keep(duplicate);
     }
 
     pub fn finish(self) -> Migration {

@@ -7,10 +7,11 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, StreamExt};
 
+use super::migration::Reach;
 use super::shorthand::{existed, written};
 use super::{Inspection, Migration, Repository};
 use crate::entity::{Expiry, Increment, Versioned, codec};
-use crate::index::{Query, Selection};
+use crate::index::{Indexes, Preparation, Query, Selection};
 use crate::kernel::{Guess, Timer};
 use crate::model::{Error, Key, Record, Result, RetryPolicy, Stats, Stored, Version};
 use crate::store::{Change, Condition, EntityCall, EntityType, Locking, StoreHandle, entity_in};
@@ -225,7 +226,11 @@ impl<T: Versioned> Repository<T> for Repo<T> {
         &self,
         progress: &mut (dyn for<'m> FnMut(&'m Migration) + Send),
     ) -> Result<Migration> {
-        self.counting(self.migrate_all(progress).await)
+        self.counting(self.migrate_in(Reach::OwnScope, progress).await)
+    }
+
+    async fn prepare(&self) -> Result<Preparation> {
+        self.counting(async { Indexes::of::<T>(&self.store)?.prepare().await }.await)
     }
 }
 

@@ -118,6 +118,11 @@ impl Data {
             Sought::Members { span, limit, descending: true } => {
                 found.values.extend(within(span).rev().take(limit).map(<[u8]>::to_vec));
             }
+            Sought::Sample(count) => {
+                let drawn = (0..count).filter_map(|_| set?.random_member());
+                found.values.extend(drawn.map(<[u8]>::to_vec));
+            }
+            Sought::Presence => found.count = (!self.read(key).is_absent()).into(),
             Sought::Count(span) => found.count = within(span).count() as u64,
             Sought::Due(ref places) => {
                 let now = self.clock();

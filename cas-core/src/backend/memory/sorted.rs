@@ -11,7 +11,10 @@ use crate::backend::Span;
 #[derive(Default)]
 pub(super) struct SortedSet {
     in_order: BTreeSet<(Duration, Arc<[u8]>)>,
-    scores: HashMap<Arc<[u8]>, Duration>,
+    /// Each member's score, and its place in `members`.
+    scores: HashMap<Arc<[u8]>, (Duration, usize)>,
+    /// In no order, to draw from.
+    members: Vec<Arc<[u8]>>,
 }
 
 impl SortedSet {
@@ -20,7 +23,11 @@ impl SortedSet {
     }
 
     pub fn score(&self, member: &[u8]) -> Option<Duration> {
-        self.scores.get(member).copied()
+        self.scores.get(member).map(|(score, _)| *score)
+    }
+
+    pub fn random_member(&self) -> Option<&[u8]> {
+        fastrand::choice(&self.members).map(|member| &**member)
     }
 
     /// Each member with its score, lowest first.
@@ -38,13 +45,17 @@ impl SortedSet {
     pub fn add(&mut self, member: &[u8], score: Duration) {
         self.remove(member);
         let member: Arc<[u8]> = member.into();
-        self.scores.insert(Arc::clone(&member), score);
+        self.scores.insert(Arc::clone(&member), (score, self.members.len()));
+        self.members.push(Arc::clone(&member));
         self.in_order.insert((score, member));
     }
 
     pub fn remove(&mut self, member: &[u8]) {
-        if let Some((member, score)) = self.scores.remove_entry(member) {
-            self.in_order.remove(&(score, member));
+        let Some((member, (score, place))) = self.scores.remove_entry(member) else { return };
+        self.in_order.remove(&(score, member));
+        self.members.swap_remove(place);
+        if let Some((_, moved)) = self.members.get(place).and_then(|it| self.scores.get_mut(it)) {
+            *moved = place;
         }
     }
 }

@@ -1,10 +1,11 @@
 //! How a transaction's attempt reads and writes entities.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::fast::FixedState;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, timeout_at};
 
@@ -33,7 +34,8 @@ pub(crate) struct ReadSet {
 #[derive(Default)]
 pub(super) struct Work {
     pub place: Place,
-    pub reads: HashMap<Key, Read>,
+    /// Its order decides which locks are passed on first. With a fixed one, a seeded test runs alike each time.
+    pub reads: HashMap<Key, Read, FixedState>,
     /// Each with its key, which may yet have to move to the commit's partition.
     pub attachments: Vec<(Key, Arc<dyn Attachment>)>,
     /// The checks and writes whose keys are final.
@@ -106,8 +108,14 @@ impl ReadSet {
             return Ok(entity);
         }
         let entity_type = self.store.catalog.enter::<T>()?;
-        let mut planner =
-            Planner::new(self.context(), &entity_type, key, record, Expiry::default());
+        let mut planner = Planner::new(
+            self.context(),
+            &entity_type,
+            self.info.id,
+            key,
+            record,
+            Expiry::default(),
+        );
         let entity = planner.entity();
         if let Some(Read { viewed: Some(viewed), .. }) = self.work()?.reads.get_mut(key) {
             viewed.edit.scope.widen(&planner.into_scope());
@@ -226,8 +234,14 @@ impl ReadSet {
         plan: impl FnOnce(&mut Planner<'_>) -> Result<Plan<T>>,
     ) -> Result<Option<Stored<T>>> {
         let entity_type = self.store.catalog.enter::<T>()?;
-        let mut planner =
-            Planner::new(self.context(), &entity_type, key, record, Expiry::default());
+        let mut planner = Planner::new(
+            self.context(),
+            &entity_type,
+            self.info.id,
+            key,
+            record,
+            Expiry::default(),
+        );
         let plan = plan(&mut planner);
         if plan.as_ref().is_ok_and(|plan| plan.action.writes()) {
             Caller::new(self.context(), &self.info, key).refuse_if_enclosed()?;

@@ -114,10 +114,12 @@ async fn settled_among(slots: &Slots, topology: &Arc<Topology>, node: &Node) -> 
 
 /// A glob pattern for the keys that begin with `prefix`. With partitions it matches a few others too.
 fn pattern_for(prefix: &KeyPrefix) -> String {
-    match &prefix.after_tag {
-        None => format!("{}*", literally(&prefix.start)),
-        Some(after) => format!("{}{{*}}:{}*", literally(&prefix.start), literally(after)),
+    let mut pattern = literally(&prefix.start);
+    pattern.extend(prefix.after_tag.iter().map(|after| format!("{{*}}:{}", literally(after))));
+    if !prefix.containing.is_empty() {
+        pattern.extend(["*", &literally(&prefix.containing)]);
     }
+    pattern + "*"
 }
 
 fn literally(text: &str) -> String {

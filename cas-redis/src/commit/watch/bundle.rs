@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use cas_core::backend::{Commit, CommitOutcome, Step};
+use cas_core::backend::{Check, Commit, CommitOutcome, Guard, Step};
 use cas_core::{Error, ErrorKind, Key, Record, Result};
 use futures_util::future::{BoxFuture, join_all};
 
@@ -60,12 +60,17 @@ impl RequestBatch<'_, Commit> {
     }
 }
 
-/// Whether `commit` means the same beside the commits whose steps have `keys`. It adds its own.
-fn is_independent<'a>(commit: &'a Commit, keys: &mut HashSet<&'a Key>) -> bool {
+/// Whether `commit` means the same beside the commits that have `taken` these keys, or parts of them. It adds
+/// its own.
+fn is_independent<'a>(commit: &'a Commit, taken: &mut HashSet<(&'a Key, Option<u64>)>) -> bool {
     // A token stands for something that only one commit can have.
-    !commit.steps.is_empty()
-        && commit.steps.iter().all(|step| keys.insert(&step.key))
-        && commit.checks.iter().all(|check| check.token().is_none())
+    let takes_token = |check: &'a Check| match &check.guard {
+        Guard::Token { key, part } => part.is_some() && taken.insert((key, *part)),
+        Guard::OwnKey | Guard::None => true,
+    };
+    commit.checks.iter().all(takes_token)
+        && !commit.steps.is_empty()
+        && commit.steps.iter().all(|step| taken.insert((&step.key, None)))
 }
 
 fn bundle_of<'a>(commits: impl Iterator<Item = &'a Commit> + Clone) -> Commit {

@@ -104,3 +104,15 @@ pub async fn later_writes_clear_away_the_entries_of_expired_entities(scene: &Sce
     assert_eq!((scene.entry_count().await?, expired.len()), (2, 0));
     Ok(())
 }
+
+pub async fn later_writes_clear_away_the_entries_of_evicted_entities(scene: &Scene) -> Result<()> {
+    put_all(&scene.theirs, (0..60).map(|id| Order::new(id, 0))).await?;
+    for id in 0..60 {
+        scene.evict(&scene.key(&format!("{{shop}}order:{id}"))).await?;
+    }
+    scene.ours.orders().create(Order::new(300, 0)).await?;
+    while scene.entry_count().await? > 2 {
+        tokio::time::sleep(BRIEF).await;
+    }
+    Ok(())
+}

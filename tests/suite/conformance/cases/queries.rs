@@ -106,6 +106,7 @@ pub async fn an_entity_that_moves_during_a_query_is_placed_by_its_new_value(
     scene: &Scene,
 ) -> Result<()> {
     put_all(&scene.theirs, (1..=4).map(|id| Order::new(id, id as i64))).await?;
+    scene.ours.orders().prepare().await?;
     // To a query this is the same as a write between its reads of the entries and of the records.
     scene.set_fields("{shop}order:1", &[("cents", "9")]).await;
     scene.set_fields("{shop}order:2", &[("cents", "1000")]).await;
@@ -122,12 +123,40 @@ pub async fn an_entity_that_moves_during_a_query_is_placed_by_its_new_value(
     Ok(())
 }
 
-pub async fn an_unreadable_record_fails_a_page_and_not_a_stream(scene: &Scene) -> Result<()> {
+pub async fn a_page_can_go_on_past_an_unreadable_record(scene: &Scene) -> Result<()> {
     put_all(&scene.theirs, (0..3).map(|id| Order::new(id, 7))).await?;
+    scene.ours.orders().prepare().await?;
     scene.set_fields("{shop}order:1", &[("views", "many")]).await;
     let query = scene.ours.orders().find(Order::INDEXES.cents);
-    assert_fails_naming(query.clone().page(3).await, Unreadable, &["order:1", "views"]);
+    assert_fails_naming(
+        query.clone().page(3).await,
+        Unreadable,
+        &["order:1", "views", "on_unreadable"],
+    );
+    let (sender, reported) = std::sync::mpsc::channel();
+    let lenient = query.clone().on_unreadable(move |error| _ = sender.send(error.kind()));
+    assert_eq!(pages(lenient, 1, |it| it.id).await?, [[0], [2]]);
+    assert_eq!(Vec::from_iter(reported.try_iter()), [Unreadable]);
     assert_eq!(query.stream().map(|it| it.is_ok()).collect::<Vec<_>>().await, [true, false, true]);
+    Ok(())
+}
+
+pub async fn a_short_stream_is_as_exact_as_a_page(scene: &Scene) -> Result<()> {
+    put_all(&scene.theirs, (100..400).map(|id| Order::new(id, id as i64))).await?;
+    let mut stream = scene.ours.orders().find(Order::INDEXES.cents).stream();
+    let mut found = Vec::new();
+    while let Some(order) = stream.try_next().await? {
+        found.push(order.value.id);
+        if found.len() == 1 {
+            scene
+                .theirs
+                .orders()
+                .update_many(100..400, |it| Order { cents: -it.cents, ..it })
+                .await;
+        }
+    }
+    found.sort_unstable();
+    assert!(found.into_iter().eq(100..400));
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! The bytes of values sort as the values do.
 
+use std::cmp::Reverse;
 use std::fmt::Debug;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
@@ -7,13 +8,17 @@ use std::time::{Duration, SystemTime};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::Indexable;
-use crate::entity::{IndexId, Upgrade, Values, Versioned};
+use crate::entity::{Absence, IndexId, Upgrade, Values, Versioned};
+use crate::index::{Caseless, Indexable};
 use crate::model::Result;
 
 fn bytes_of(value: &impl Indexable) -> Option<Vec<u8>> {
-    let mut values = Values::new();
-    value.__encode(&mut values);
+    bytes_where(Absence::LeavesOut, value)
+}
+
+fn bytes_where(absence: Absence, value: &impl Indexable) -> Option<Vec<u8>> {
+    let mut values = Values::default();
+    values.add(absence, |values| value.__encode(values));
     values.bytes().map(<[u8]>::to_vec)
 }
 
@@ -21,7 +26,7 @@ fn bytes_of(value: &impl Indexable) -> Option<Vec<u8>> {
 #[track_caller]
 fn assert_same_order<V: Indexable + PartialOrd + Debug>(values: &[V]) {
     for (left, right) in values.iter().flat_map(|left| values.iter().map(move |it| (left, it))) {
-        let (ours, theirs) = (bytes_of(left).unwrap(), bytes_of(right).unwrap());
+        let [ours, theirs] = [left, right].map(|it| bytes_where(Absence::SortsFirst, it).unwrap());
         assert_eq!(Some(ours.cmp(&theirs)), left.partial_cmp(right), "{left:?} and {right:?}");
         if left < right {
             assert!([ours, vec![0xFF; 9]].concat() < theirs, "{left:?} and {right:?}");
@@ -80,6 +85,22 @@ proptest! {
     #[test]
     fn several_fields_sort_by_the_first_that_differs(seats: [(u8, i16); 4], texts in ["[\0-\u{2}a]{0,3}"; 2]) {
         assert_same_order(&seats.map(|(text, number)| Seat(texts[usize::from(text % 2)].clone(), number)));
+    }
+
+    #[test]
+    fn reversed_and_optional_keys_sort_as_in_rust(
+        keys in prop::array::uniform6((prop::option::of("[\0-\u{2}a]{0,2}"), prop::option::of(-1..2i8))),
+    ) {
+        assert_same_order(&keys);
+        assert_same_order(&keys.clone().map(|(text, number)| (Reverse(text), number)));
+        assert_same_order(&keys.map(|(text, number)| Reverse((number, Reverse(text)))));
+    }
+
+    #[test]
+    fn folding_twice_or_in_another_case_changes_nothing(text in "[a-zA-Z ßẞςΣǅﬃÅÅ\u{301}\u{345}ｱ]{0,6}") {
+        let folded = Caseless::new(&text);
+        assert_eq!(Caseless::new(folded.as_str()), folded);
+        assert_eq!(Caseless::new(text.to_lowercase()), folded);
     }
 
     #[cfg(feature = "rust_decimal")]
@@ -161,9 +182,21 @@ fn an_index_keeps_its_id_only_while_its_entries_mean_the_same() {
     assert_eq!(id_with!(i64), IndexId(0xf424_16f9));
     assert_eq!([id_with!(i32), id_with!(Option<i64>), id_with!(Cents)], [id_with!(i64); 3]);
     assert_ne!(id_with!(u64), id_with!(i64));
-    assert_ne!(id_with!(i64, schema = 2, upgrade = unchanged), id_with!(i64));
+    assert_eq!(id_with!(i64, schema = 2, upgrade = unchanged), id_with!(i64));
     assert_ne!(id_with_enum!(Open, Paid), id_with_enum!(Open, Held, Paid));
     assert_eq!(id_with_enum!(Open = 1, Paid = 3), id_with_enum!(Open = 1, Held = 2, Paid = 3));
+}
+
+#[test]
+fn a_computed_index_keeps_its_id_while_its_closure_and_its_key_stay() {
+    macro_rules! id_of {
+        ($($index:tt)*) => { id_with!(u8, index($($index)*)) };
+    }
+    let id = id_of!(a: u8 = |it| [it.value]);
+    assert_eq!(id, IndexId(0x9fd2_f184));
+    assert_eq!(id_of!(renamed: u8 = | it | [ it.value /* as it is */ ]), id);
+    assert_ne!(id_of!(a: u8 = |it| [it.value + 1]), id);
+    assert_ne!(id_of!(a: u8 = |_| []), id_of!(a: Option<u8> = |_| []));
 }
 
 fn unchanged(_: &mut Upgrade<'_>) -> Result<()> {

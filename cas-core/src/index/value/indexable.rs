@@ -1,18 +1,23 @@
 //! The types that an index can hold, in storekey's order-preserving encoding.
 
+use std::cmp::Reverse;
+use std::marker::PhantomData;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::entity::{Values, encoding_of};
+use crate::entity::{Absence, Values, encoding_of};
 
 /// A type whose values an index can find and sort, in the order that they have in Rust.
 ///
 /// Integers, floats, `bool`, `char`, strings, `Vec<u8>`, `Duration`, `SystemTime`, IP addresses and
 /// `Uuid` have it. So do the dates, times and decimals of `chrono`, `jiff`, `time` and `rust_decimal`,
-/// behind features of those names. `None` and NaN are in no index, nor is a struct that holds one.
+/// behind features of those names. So do [`Caseless`](crate::Caseless), and an `Option`, a [`Reverse`] or a
+/// tuple of any of these.
 ///
-/// Derive it for your own structs and unit enums. They sort as `#[derive(Ord)]` would have them.
+/// Derive it for your own structs and unit enums. They sort as `#[derive(Ord)]` would have them, and
+/// a hand-written `Ord` or `Eq` is not asked. To compare by other rules, such as without regard to case,
+/// give the index a closure that computes the key.
 ///
 /// ```
 /// use cas_core::Indexable;
@@ -36,6 +41,14 @@ pub trait Indexable {
     /// Tells apart types whose bytes mean different things. It is stored, as part of an index's id.
     #[doc(hidden)]
     const ENCODING: u64;
+
+    /// Tells apart types that differ in where they have an `Option`, which matters where `None` is a value.
+    #[doc(hidden)]
+    const OPTIONS: u64 = 0;
+
+    /// What an index does with a `None` in an operand.
+    #[doc(hidden)]
+    const ABSENCE: Absence = Absence::LeavesOut;
 
     #[doc(hidden)]
     fn __encode(&self, values: &mut Values);
@@ -123,13 +136,62 @@ impl<V: Indexable> Indexable for Option<V> {
     type Value = V::Value;
 
     const ENCODING: u64 = V::ENCODING;
+    const OPTIONS: u64 = encoding_of("option", &[V::OPTIONS]);
 
     fn __encode(&self, values: &mut Values) {
-        match self {
-            Some(value) => value.__encode(values),
-            None => values.has_gap = true,
-        }
+        values.push_presence(self.is_some());
+        self.iter().for_each(|value| value.__encode(values));
     }
+}
+
+/// Stands for a part of an index's key in which `None` is a value like any other, and sorts first.
+///
+/// Queries compare it with a `V`. It is what `nullable(field)` declares, and every part of a computed key.
+#[derive(Debug)]
+pub struct Nullable<V>(PhantomData<V>);
+
+impl<V: Indexable> Indexable for Nullable<V> {
+    type Value = V;
+
+    const ENCODING: u64 = encoding_of("nullable", &[V::ENCODING, V::OPTIONS]);
+    const ABSENCE: Absence = Absence::SortsFirst;
+
+    fn __encode(&self, _: &mut Values) {}
+}
+
+impl<V: Indexable> Indexable for Reverse<V> {
+    type Value = Self;
+
+    const ENCODING: u64 = encoding_of("reverse", &[V::ENCODING]);
+    const OPTIONS: u64 = V::OPTIONS;
+
+    fn __encode(&self, values: &mut Values) {
+        values.push_reversed(|values| self.0.__encode(values));
+    }
+}
+
+macro_rules! tuples {
+    ($(($($part:ident $place:tt),*))*) => {$(
+        impl<$($part: Indexable),*> Indexable for ($($part,)*) {
+            type Value = Self;
+
+            const ENCODING: u64 = encoding_of("tuple", &[$($part::ENCODING),*]);
+            const OPTIONS: u64 = encoding_of("parts", &[$($part::OPTIONS),*]);
+
+            fn __encode(&self, values: &mut Values) {
+                $(self.$place.__encode(values);)*
+            }
+        }
+    )*};
+}
+
+tuples! {
+    (A 0)
+    (A 0, B 1)
+    (A 0, B 1, C 2)
+    (A 0, B 1, C 2, D 3)
+    (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5)
 }
 
 macro_rules! pointers {
@@ -138,6 +200,7 @@ macro_rules! pointers {
             type Value = V::Value;
 
             const ENCODING: u64 = V::ENCODING;
+            const OPTIONS: u64 = V::OPTIONS;
 
             fn __encode(&self, values: &mut Values) {
                 (**self).__encode(values);

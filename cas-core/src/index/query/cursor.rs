@@ -5,7 +5,6 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::entry::IndexEntry;
 use crate::model::{Error, ErrorKind, Result, serde_as_text};
 
 /// Longer text is refused unread. An entry has a scope and a name, and its values.
@@ -25,9 +24,9 @@ impl Cursor {
         Self([entry, &xxh3_64_with_seed(entry, query).to_be_bytes()].concat())
     }
 
-    pub(super) fn entry(&self, query: u64) -> Result<IndexEntry<'_>> {
+    pub(super) fn entry(&self, query: u64) -> Result<&[u8]> {
         match self.0.split_last_chunk::<8>() {
-            Some((entry, _)) if *self == Self::new(entry, query) => Ok(IndexEntry(entry)),
+            Some((entry, _)) if *self == Self::new(entry, query) => Ok(entry),
             _ => Err(refused()),
         }
     }

@@ -5,7 +5,7 @@ mod of_chrono {
     use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike};
 
     use crate::entity::{Values, encoding_of};
-    use crate::index::indexable::{Indexable, sort_as};
+    use crate::index::value::indexable::{Indexable, sort_as};
 
     // Seconds and nanoseconds stay apart, since a leap second has over a thousand million.
     sort_as! {
@@ -32,7 +32,7 @@ mod of_jiff {
     use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
     use crate::entity::{Values, encoding_of};
-    use crate::index::indexable::{Indexable, sort_as};
+    use crate::index::value::indexable::{Indexable, sort_as};
 
     fn date(date: Date) -> (i16, i8, i8) {
         (date.year(), date.month(), date.day())
@@ -57,7 +57,7 @@ mod of_time {
     use time::{Date, Duration, OffsetDateTime, PrimitiveDateTime, Time, UtcDateTime};
 
     use crate::entity::{Values, encoding_of};
-    use crate::index::indexable::{Indexable, sort_as};
+    use crate::index::value::indexable::{Indexable, sort_as};
 
     sort_as! {
         "instant": OffsetDateTime = |it| it.unix_timestamp_nanos();
@@ -74,7 +74,7 @@ mod of_rust_decimal {
     use rust_decimal::Decimal;
 
     use crate::entity::{Values, encoding_of};
-    use crate::index::indexable::{Indexable, sort_as};
+    use crate::index::value::indexable::{Indexable, sort_as};
 
     // The whole part, and the fraction at the finest scale. Both have the number's sign.
     sort_as! {
