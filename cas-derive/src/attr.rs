@@ -12,8 +12,8 @@ use crate::pattern::Pattern;
 
 #[rustfmt::skip]
 const STRUCT_OPTIONS: &[&str] = &[
-    "prefix", "key", "serde", "rename_all", "ttl", "json", "bincode", "schema", "upgrade", "counter",
-    "trust_version", "index", "unique", "crate",
+    "prefix", "key", "serde", "rename_all", "ttl", "json", "bincode", "string", "schema", "upgrade",
+    "counter", "trust_version", "index", "unique", "crate",
 ];
 #[rustfmt::skip]
 const FIELD_OPTIONS: &[&str] = &[
@@ -68,6 +68,7 @@ pub struct StructAttrs {
     pub ttl: Option<Setting<Duration>>,
     pub json: Option<Setting<()>>,
     pub bincode: Option<Setting<()>>,
+    pub string: Option<Setting<()>>,
     pub schema: Option<Setting<u32>>,
     pub upgrade: Option<Setting<ExprPath>>,
     pub counter: Option<Setting<LitStr>>,
@@ -89,6 +90,7 @@ impl StructAttrs {
                 "ttl" => set(&mut this.ttl, meta, ttl, errors),
                 "json" => set(&mut this.json, meta, flag, errors),
                 "bincode" => set(&mut this.bincode, meta, bincode, errors),
+                "string" => set(&mut this.string, meta, flag, errors),
                 "schema" => set(&mut this.schema, meta, schema_number, errors),
                 "upgrade" => set(&mut this.upgrade, meta, path, errors),
                 "counter" => set(&mut this.counter, meta, string, errors),

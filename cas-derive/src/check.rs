@@ -29,6 +29,7 @@ pub fn all(entity: &Entity, errors: &mut Errors) {
     names_are_free(entity, errors);
     counter_is_free(entity, errors);
     shared_counter_is_checked(entity, errors);
+    options_suit_a_string(entity, errors);
     for field in &entity.fields {
         id_is_stored_plainly(field, errors);
         skipped_field_has_no_storage(field, errors);
@@ -129,7 +130,9 @@ fn names_are_free(entity: &Entity, errors: &mut Errors) {
             .map(|alias| (alias.value(), alias.to_token_stream()));
         for (name, culprit) in [(entity.name_of(field), own)].into_iter().chain(aliases) {
             // Inside a packed entity, names cannot meet the library's own.
-            if RESERVED_NAMES.contains(&name.as_str()) && !entity.is_packed() {
+            if entity.is_json_string() && name == "_schema" {
+                errors.at(culprit, "the member `_schema` is reserved; choose another name");
+            } else if RESERVED_NAMES.contains(&name.as_str()) && !entity.is_packed() {
                 let message = format!(
                     "the hash field `{name}` is reserved; choose another name with \
                      `rename = \"name\"`, or `skip` the field"
@@ -152,9 +155,16 @@ fn counter_is_free(entity: &Entity, errors: &mut Errors) {
         entity.name_of(field) == name
             || entity.aliases_of(field).iter().any(|alias| alias.value() == name)
     };
-    if RESERVED_NAMES.contains(&name.as_str()) || entity.is_packed() && name == PACKED_FIELD {
+    let is_beside_fields = !entity.is_packed() || entity.is_json_string();
+    let is_reserved = match entity.is_json_string() {
+        true => name == "_schema",
+        false => {
+            RESERVED_NAMES.contains(&name.as_str()) || entity.is_packed() && name == PACKED_FIELD
+        }
+    };
+    if is_reserved {
         errors.at(counter, format!("the hash field `{name}` is reserved; choose another counter"));
-    } else if !entity.is_packed() && entity.stored().any(|(_, field)| uses_name(field)) {
+    } else if is_beside_fields && entity.stored().any(|(_, field)| uses_name(field)) {
         let message = format!(
             "the counter is kept outside the struct; remove the field `{name}` and read \
              `version.number()` instead"
@@ -168,6 +178,18 @@ fn shared_counter_is_checked(entity: &Entity, errors: &mut Errors) {
         let message = "`trust_version` would lose the writes of the clients that share the \
                        `counter`; remove one of the two";
         errors.at(trust, message);
+    }
+}
+
+fn options_suit_a_string(Entity { attrs, .. }: &Entity, errors: &mut Errors) {
+    if attrs.string.is_none() {
+        return;
+    }
+    if let Some(trust) = &attrs.trust_version {
+        errors.at(trust, "a string is compared whole, which is as quick; remove `trust_version`");
+    }
+    if let (Some(counter), Some(_)) = (&attrs.counter, &attrs.bincode) {
+        errors.at(counter, "no other client can raise a counter inside bincode; remove `counter`");
     }
 }
 

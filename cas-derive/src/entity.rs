@@ -26,6 +26,8 @@ pub struct StructField<'a> {
     pub raw_attrs: &'a [Attribute],
     pub attrs: FieldAttrs,
     pub is_id: bool,
+    /// Whether it is a skipped id of a JSON string, which is read from the key and never written.
+    pub is_key_only: bool,
 }
 
 pub struct DeclaredIndex {
@@ -89,7 +91,15 @@ impl<'a> Entity<'a> {
     }
 
     pub fn is_packed(&self) -> bool {
-        self.attrs.json.is_some() || self.attrs.bincode.is_some()
+        self.is_json() || self.attrs.bincode.is_some()
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.attrs.json.is_some() || self.is_json_string()
+    }
+
+    pub fn is_json_string(&self) -> bool {
+        self.attrs.string.is_some() && self.attrs.bincode.is_none()
     }
 
     /// The fields that are not skipped, each with its index in the schema.

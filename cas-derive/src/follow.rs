@@ -26,12 +26,12 @@ pub fn serde_attributes(entity: &mut Entity, errors: &mut Errors) {
         Some(SerdeMode::Ignore) => {}
         None => undecided = own,
     }
-    let positional = entity.attrs.bincode.is_some();
+    let (positional, may_skip_id) = (entity.attrs.bincode.is_some(), entity.is_json_string());
     for field in &mut entity.fields {
         let mut own = metas(field.raw_attrs, NEUTRAL_ON_FIELD);
         own.retain(|meta| !is_overridden(meta, field));
         match field.attrs.serde.as_ref().map(Setting::mode).or(mode) {
-            Some(SerdeMode::Follow) => follow_field(own, field, errors),
+            Some(SerdeMode::Follow) => follow_field(own, field, may_skip_id, errors),
             Some(SerdeMode::Ignore) => {}
             None => undecided.extend(own),
         }
@@ -95,17 +95,18 @@ fn follow_struct(
     default
 }
 
-fn follow_field(metas: Vec<Meta>, field: &mut StructField, errors: &mut Errors) {
+fn follow_field(metas: Vec<Meta>, field: &mut StructField, may_skip_id: bool, errors: &mut Errors) {
     let has = |wanted: &str| metas.iter().any(|meta| name(meta) == wanted);
     let skipped = has("skip") || has("skip_serializing") && has("skip_deserializing");
+    let skipped = skipped && (may_skip_id || !field.is_id);
     let attrs = &mut field.attrs;
     for meta in metas {
         match name(&meta).as_str() {
             "default" => attrs.default = Some(followed(meta, attr::fallback, errors)),
-            "skip" | "skip_serializing" | "skip_deserializing" if skipped && !field.is_id => {
+            "skip" | "skip_serializing" | "skip_deserializing" if skipped => {
                 attrs.skip = Some(followed(meta, attr::flag, errors));
             }
-            _ if skipped && !field.is_id => {}
+            _ if skipped => {}
             "rename" => attrs.rename = Some(followed(meta, one_name, errors)),
             "alias" => attrs.aliases.push(followed(meta, attr::string, errors)),
             "with" => attrs.with = Some(followed(meta, attr::path, errors)),

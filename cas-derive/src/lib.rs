@@ -33,6 +33,7 @@ use crate::errors::Errors;
 /// | `rename_all = "camelCase"` | Stores the fields under names in another case, by serde's rules. |
 /// | `ttl = "30m"` | Entities expire. |
 /// | `json`, `bincode` | Packs all fields into the one hash field `value`. |
+/// | `string` | Keeps the entity in a Redis string, as its JSON and nothing else. With `bincode` it is the fastest layout. |
 /// | `schema = 2, upgrade = path` | Runs `path` on reading a record of a lower schema number. |
 /// | `counter = "version"` | Checks and raises an integer hash field that other clients share. |
 /// | `trust_version` | Commits compare only `_version`. That is faster, and loses any edit that leaves it alone. |

@@ -29,6 +29,7 @@ pub fn entity<'a>(
             raw_attrs: &field.attrs,
             attrs,
             is_id,
+            is_key_only: false,
         })
     };
     let mut fields: Vec<_> = named.named.iter().filter_map(parse).collect();
@@ -42,6 +43,11 @@ pub fn entity<'a>(
     let case = value(&attrs.rename_all).copied();
     let mut entity = Entity { input, attrs, fields, indexes: Vec::new(), case };
     follow::serde_attributes(&mut entity, errors);
+    if entity.is_json_string() {
+        for id in entity.fields.iter_mut().filter(|field| field.is_id) {
+            id.is_key_only = id.attrs.skip.take().is_some();
+        }
+    }
     entity.indexes = index::all(&entity, errors);
     Some(entity)
 }

@@ -27,6 +27,7 @@ mod requests;
 mod restarts;
 mod run;
 mod scanner;
+mod strings;
 mod verdict;
 mod watchers;
 mod workers;

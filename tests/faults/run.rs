@@ -14,6 +14,7 @@ use crate::nemesis::{Nemesis, RESPONSE_TIMEOUT, STORES, WATCH_STORE, partitioned
 use crate::report::Report;
 use crate::requests::Requests;
 use crate::scanner::Scanner;
+use crate::strings::{self, Strings};
 use crate::verdict::Judge;
 use crate::watchers::Watchers;
 use crate::workers::{self, Workers};
@@ -61,6 +62,7 @@ pub async fn run<N: Nemesis>() {
     let watchers = Watchers::start(&stores);
     let requests = [Requests::start(&stores, false), Requests::start(&twins, true)];
     let indexed = Indexed::start(&stores, &mut rng);
+    let strings = Strings::start(&stores, &mut rng);
     let builders = [0, WATCH_STORE].map(|index| builder(&nemesis, index, partitioned()));
     let workers = Workers::start(&twins, builders.into(), &mut rng);
     workers.have_all_joined().await;
@@ -87,6 +89,7 @@ pub async fn run<N: Nemesis>() {
     let scopes = migrations.stop().await;
     let answered = join_all(requests.map(Requests::stop)).await;
     let indexed = indexed.stop().await;
+    let additions = strings.stop().await;
     let jobs = workers.stop().await;
     // Closing waits for the commits of calls that were dropped.
     for store in stores.iter().chain(&twins) {
@@ -106,6 +109,7 @@ pub async fn run<N: Nemesis>() {
         answered.audit(store, read_outbox).await;
     }
     indexed.conclude(&auditor).await;
+    strings::audit(&auditor, &additions).await;
     workers::audit(&twin, &jobs).await;
     drop(nemesis);
     report.count_calls(&histories, &judge, stores.iter().map(StoreHandle::stats).sum());

@@ -20,7 +20,8 @@ use crate::model::{Key, KeyPrefix, Record, Result};
 pub trait Backend: Send + Sync + 'static {
     /// The current record under each key.
     ///
-    /// A key that holds no record, but something else, gives [`Record::other_type`].
+    /// Each is read as a hash, or [as a string](Key::is_for_string). One that holds anything else gives
+    /// [`Record::other_type`].
     async fn read(&self, keys: &[Key]) -> Vec<Result<Record>>;
 
     /// Like [`read`](Self::read), for records that are expected to be large. Their transfer should

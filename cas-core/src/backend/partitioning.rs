@@ -161,12 +161,13 @@ impl Partitioning {
             let mut page = backend.scan(&root, cursor.as_deref()).await?;
             page.keys.retain(|key| *key != self.key && !self.namespace.has_partition_of(key));
             page.keys.truncate(SAMPLED_KEYS_OF_PAGE);
-            if !page.keys.is_empty() {
-                let records = backend.read_first(&page.keys, 1 << 20).await;
+            let strings = Vec::from_iter(page.keys.iter().cloned().map(Key::for_string));
+            for mut keys in [page.keys, strings].into_iter().filter(|keys| !keys.is_empty()) {
+                let records = backend.read_first(&keys, 1 << 20).await;
                 let is_ours =
                     |read: &Result<Record>| read.as_ref().is_ok_and(|it| it.version().is_some());
                 if let Some(at) = records.iter().position(is_ours) {
-                    return Ok(Some(page.keys.swap_remove(at)));
+                    return Ok(Some(keys.swap_remove(at)));
                 }
             }
             let Some(next) = page.next else { break };

@@ -46,7 +46,7 @@ pub enum Action {
 /// A new state of a record.
 #[derive(Clone, Debug)]
 pub struct Update {
-    /// The expected record as the step leaves it, with a new version. A backend writes only the
+    /// The expected record as the step leaves it, with a new version. Of a hash, a backend writes only the
     /// [difference](Step::changes), so that fields outside the check's scope are left alone.
     pub record: Record,
     /// Whether the record was deleted on the way, so that no other field may stay.
@@ -59,6 +59,14 @@ impl Step {
     /// A step under no turn.
     pub fn new(key: Key, expected: Expected, action: Action) -> Self {
         Self { key, expected, action, turn: None, ends_turn: false }
+    }
+
+    /// Whether the key is read as a string, to be compared. Otherwise it is read as a hash.
+    #[inline]
+    pub fn reads_string(&self) -> bool {
+        let expected = &self.expected.record;
+        expected.is_string()
+            || self.key.is_for_string() && (expected.is_absent() || expected.is_other_type())
     }
 
     /// Whether the caller must hear that `stored`, which passed the check, is not just as expected.
@@ -85,7 +93,11 @@ impl Step {
             Action::Keep | Action::Expire(_) => stored.clone(),
             Action::Delete => Record::default(),
             Action::Update(update) => match update.record.version() {
-                Some(version) if !update.replace && *stored != self.expected.record => {
+                Some(version)
+                    if !update.replace
+                        && !stored.is_string()
+                        && *stored != self.expected.record =>
+                {
                     let mut patch = Patch::default();
                     for (name, value) in self.changes(update) {
                         match value {
@@ -113,7 +125,7 @@ impl Expected {
     /// Whether a backend need look at no field but `_version`, which the expected record has.
     #[inline]
     pub fn is_of_version_alone(&self) -> bool {
-        self.scope.trusts_version() && self.record.version().is_some()
+        self.scope.trusts_version() && self.record.version().is_some() && !self.record.is_string()
     }
 }
 

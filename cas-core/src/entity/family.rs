@@ -2,7 +2,7 @@
 
 use super::codec::{self, KeyKind};
 use super::{IndexSpec, KeyList, Versioned};
-use crate::model::{IdFinder, Key, Record, Result};
+use crate::model::{Key, KeyForm, Record, Result};
 
 /// The entities under one form of key, as one type of this build knows them.
 pub(crate) struct Family {
@@ -18,7 +18,7 @@ pub(crate) struct Family {
     pub admits: fn(KeyKind, KeyParts<'_>, &Record) -> bool,
     /// Whether a record is of this very schema.
     pub is_current: fn(&Record) -> bool,
-    pub ids_in: IdFinder,
+    pub form: &'static KeyForm,
     pub decode: fn(KeyParts<'_>, &Record) -> Result<Box<dyn AnyEntity>>,
 }
 
@@ -60,7 +60,7 @@ impl Family {
                     kind.admits::<T>(at.prefix, at.key, record).unwrap_or(false)
                 },
                 is_current: |record| codec::is_current(&T::SCHEMA, record),
-                ids_in: codec::ids_in::<T>,
+                form: codec::key_form::<T>(),
                 decode: |at, record| Ok(Box::new(codec::decode::<T>(at.prefix, at.key, record)?)),
             }
         }

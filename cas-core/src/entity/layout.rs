@@ -20,9 +20,13 @@ pub enum Layout {
 impl Layout {
     /// Whether `name` belongs to the library or to the entity's `counter`, so that no field may have it.
     #[inline]
-    pub(super) fn reserves(&self, counter: Option<&str>, name: &str) -> bool {
-        let own = [Record::VERSION_FIELD, SCHEMA_FIELD, SHAPE_FIELD];
-        matches!(self, Self::Hash) && (own.contains(&name) || counter == Some(name))
+    pub(super) fn reserves(&self, is_string: bool, counter: Option<&str>, name: &str) -> bool {
+        let is_bookkeeping = name == SCHEMA_FIELD || counter == Some(name);
+        match self {
+            Self::Hash => is_bookkeeping || [Record::VERSION_FIELD, SHAPE_FIELD].contains(&name),
+            Self::Json => is_bookkeeping && is_string,
+            Self::Bincode { .. } => false,
+        }
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Schema {
     pub id: &'static [IdPart],
     /// How long a new entity lives.
     pub ttl: Option<Duration>,
-    /// An integer hash field that counts changes, shared with other clients.
+    /// An integer hash field, or member of a JSON string, that counts changes, shared with other clients.
     pub counter: Option<&'static str>,
     /// Whether every writer is known to change `_version`, so that no field need be compared.
     pub trusts_version: bool,
@@ -26,6 +26,8 @@ pub struct Schema {
     pub upgrade: Option<fn(&mut Upgrade<'_>) -> Result<()>>,
     /// Where the fields go.
     pub layout: Layout,
+    /// Whether the record is a Redis string. Its layout is then a packed one.
+    pub is_string: bool,
     /// The stored fields, in the order of their declaration.
     pub fields: &'static [FieldSpec],
     /// The places of `fields` as a record sorts them: shorter names first, and then by their bytes.
@@ -53,7 +55,7 @@ impl Schema {
 
     /// Whether `name`, among the names of the fields, is the library's own.
     pub(crate) fn reserves(&self, name: &str) -> bool {
-        self.layout.reserves(self.counter, name)
+        self.layout.reserves(self.is_string, self.counter, name)
     }
 
     /// Whether `name` is reserved, or is listed by a field.
@@ -84,6 +86,8 @@ pub struct IdPart {
     pub field: usize,
     /// Whether it stands in braces.
     pub hash_tag: bool,
+    /// Whether it is in the key alone, and never written to the record.
+    pub is_key_only: bool,
     /// How the value that this text reads as is written, if it reads as one.
     pub spelling: fn(&[u8]) -> Option<Vec<u8>>,
 }

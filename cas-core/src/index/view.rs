@@ -56,7 +56,7 @@ impl SiteView {
     /// The key that `owner` stands for.
     pub fn key_of(&self, owner: &[u8]) -> Key {
         let key = Key::new([&*self.site.root, &String::from_utf8_lossy(owner)].concat());
-        key.with_ids(self.family.ids_in)
+        key.of_form(self.family.form)
     }
 
     /// The declared index that `entry` is in.
@@ -73,7 +73,7 @@ impl SiteView {
         let (entry, root) = (IndexEntry(member), &self.site.root);
         let of_entry = || Some((Listing::Index(entry.index()?), entry.key_in(root)?));
         let (listing, key) = of_entry().or_else(|| Listing::of_mark(member, root))?;
-        Some((listing, key.with_ids(self.family.ids_in)))
+        Some((listing, key.of_form(self.family.form)))
     }
 
     /// Whether the members of `listing` are of no use to any build.

@@ -14,19 +14,40 @@ use super::abridged::{Abridged, IdFinder};
 pub struct Key {
     text: CompactString,
     /// Present if the key is known to be of an entity type. It is no part of the key's identity.
-    find_ids: Option<IdFinder>,
+    form: Option<&'static KeyForm>,
+}
+
+/// What all the keys of one entity type have in common.
+pub(crate) struct KeyForm {
+    pub find_ids: IdFinder,
+    /// Whether they hold strings, and not hashes.
+    pub is_string: bool,
 }
 
 impl Key {
     #[inline]
     pub(crate) fn new(text: impl Into<CompactString>) -> Self {
-        Self { text: text.into(), find_ids: None }
+        Self { text: text.into(), form: None }
     }
 
-    /// The same key, whose ids are where `find_ids` says.
+    /// The same key, as that of an entity.
     #[inline]
-    pub(crate) fn with_ids(self, find_ids: IdFinder) -> Self {
-        Self { find_ids: Some(find_ids), ..self }
+    pub(crate) fn of_form(self, form: &'static KeyForm) -> Self {
+        Self { form: Some(form), ..self }
+    }
+
+    /// The same key, to be read as a string. It is for the tests of backends.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_string(self) -> Self {
+        self.of_form(&KeyForm { find_ids: |_| None, is_string: true })
+    }
+
+    /// Whether a backend reads it as a string, and not as a hash.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_for_string(&self) -> bool {
+        self.form.is_some_and(|form| form.is_string)
     }
 
     /// The key as the server sees it.
@@ -44,7 +65,7 @@ impl Key {
     /// assert_eq!(key.abridged().to_string(), "session:q3Zr8L…");
     /// ```
     pub fn abridged(&self) -> impl fmt::Display {
-        Abridged { key: &self.text, find_ids: self.find_ids }
+        Abridged { key: &self.text, find_ids: self.form.map(|form| form.find_ids) }
     }
 
     /// The memory that this key takes beyond its own size. A short one takes none.

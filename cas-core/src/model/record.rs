@@ -5,12 +5,13 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::fields::{Fields, Pair, order, same};
-use super::{Patch, Scope, Version, version};
+use super::{Patch, Scope, Version, split_version, version};
 
 /// The fields of an ordinary record, while it is being built.
 type Pairs<'a> = SmallVec<[Pair<'a>; 16]>;
 
-/// What a store holds under one key: named fields of bytes. An absent key is an empty record.
+/// What a store holds under one key: the named fields of a hash, or a string. An absent key is an empty
+/// record.
 ///
 /// Clones share their bytes, so they are cheap at any size.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -20,6 +21,8 @@ pub struct Record {
     /// The [`hash`] of each field, combined by XOR, so that a write rehashes only what it changes.
     digest: u64,
     fields: Fields,
+    /// A string has one field, without a name. Any version is also among its bytes.
+    is_string: bool,
 }
 
 impl Record {
@@ -30,11 +33,31 @@ impl Record {
 
     /// What is under an absent key.
     pub(crate) fn absent() -> &'static Self {
-        static ABSENT: Record = Record { version: None, digest: 0, fields: Fields::NONE };
+        static ABSENT: Record =
+            Record { version: None, digest: 0, fields: Fields::NONE, is_string: false };
         &ABSENT
     }
 
-    /// What a backend gives for a key that holds something else, such as a string or a stream.
+    /// A Redis string.
+    #[inline]
+    pub fn string(bytes: impl AsRef<[u8]>) -> Self {
+        let version = split_version(bytes.as_ref()).map(|(version, _)| version);
+        Self { is_string: true, ..Self::sorted(version, &[(b"", bytes.as_ref())]) }
+    }
+
+    /// Its bytes, if it is a string.
+    #[inline]
+    pub fn as_string(&self) -> Option<&[u8]> {
+        self.is_string.then(|| self.value_at(0)).flatten()
+    }
+
+    /// Whether this is a string.
+    #[inline]
+    pub fn is_string(&self) -> bool {
+        self.is_string
+    }
+
+    /// What a backend gives for a key that holds another type than it was read as, such as a stream.
     ///
     /// It is a record whose version is garbled, so it cannot be read. A step that expects it only
     /// ever keeps the key or deletes it.
@@ -60,7 +83,7 @@ impl Record {
 
     fn sorted(version: Option<Version>, fields: &[Pair<'_>]) -> Self {
         let digest = fields.iter().fold(0, |digest, &(name, value)| digest ^ hash(name, value));
-        Self { version, digest, fields: Fields::new(fields) }
+        Self { version, digest, fields: Fields::new(fields), is_string: false }
     }
 
     /// Whether the key is absent.
@@ -176,7 +199,7 @@ impl Record {
         }
         let fields =
             Some(&values).filter(|it| !it.is_empty()).map(|it| self.fields.overwritten(it))?;
-        Some(Self { version: self.version, digest, fields })
+        Some(Self { digest, fields, ..*self })
     }
 
     fn rebuilt(&self, patch: &Patch) -> Self {
@@ -189,7 +212,7 @@ impl Record {
                 fields.push((name, value));
             }
         }
-        Self { version: self.version, digest, fields: Fields::new(&fields) }
+        Self { digest, fields: Fields::new(&fields), ..*self }
     }
 
     /// The fields in which `later` differs: each name, and its value in `later` if it has one.
@@ -203,8 +226,11 @@ impl Record {
             .map(|(name, _, new)| (name, new))
     }
 
-    /// Whether `other` is this record, but for fields that are outside `scope`.
+    /// Whether `other` is this record, but for fields that are outside `scope`. A string is compared whole.
     pub(crate) fn agrees_with(&self, other: &Self, scope: &Scope) -> bool {
+        if self.is_string || other.is_string {
+            return self == other;
+        }
         (self.version, self.is_absent()) == (other.version, other.is_absent())
             && !self.changes_to(other).any(|(name, _)| scope.covers(name))
     }

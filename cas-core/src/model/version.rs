@@ -31,7 +31,8 @@ impl<T> Borrow<T> for Stored<T> {
 /// every stored field.
 ///
 /// It does not repeat after a delete, a restore or a failover, and an edit by any client makes it
-/// stale. So its text serves as an HTTP `ETag`.
+/// stale. So its text serves as an HTTP `ETag`. The exception is a JSON string, whose version follows its
+/// bytes alone, and is the same whenever they are.
 ///
 /// ```
 /// let version: cas_core::Version = "42-9f3a6c01d27be845".parse()?;
@@ -58,6 +59,10 @@ impl Version {
     /// How many changes the entity has seen: 1 once created, 0 if another client wrote it.
     pub fn number(&self) -> u64 {
         self.number
+    }
+
+    pub(super) fn nonce(&self) -> u64 {
+        self.nonce
     }
 
     /// This version with another number.

@@ -32,7 +32,7 @@ impl Context {
         let with_kinds = keys.into_iter().map(|key| (self.key_kind(family, &key), key));
         let keys = with_kinds
             .filter(|(key_kind, _)| *key_kind != KeyKind::None)
-            .map(|(key_kind, key)| (key.with_ids(family.ids_in), key_kind));
+            .map(|(key_kind, key)| (key.of_form(family.form), key_kind));
         Ok(KeyPage { keys: keys.collect(), next })
     }
 

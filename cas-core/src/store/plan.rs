@@ -178,7 +178,7 @@ impl<'a> Planner<'a> {
         match change.condition {
             _ if change.is_delete() => {}
             // The key is another program's, so only a call that asks to remove it may change it.
-            _ if self.record.is_other_type() => _ = version.clone()?,
+            _ if codec::is_other_type::<T>(self.record) => _ = version.clone()?,
             // A create is refused anyway, and for a better reason.
             Some(Condition::Absent) => {}
             _ => codec::refuse_newer::<T>(self.key, self.record)?,
@@ -380,13 +380,19 @@ impl<'a> Planner<'a> {
             }
             patch.set(counter, itoa::Buffer::new().format(number).as_bytes());
         }
-        let record = self.record.written(&patch, Version::fresh(number));
+        let record = match T::SCHEMA.is_string {
+            true => codec::packed_string(&T::SCHEMA, &patch, Version::fresh(number)),
+            false => self.record.written(&patch, Version::fresh(number)),
+        };
         let (size, limit) = (record.size(), self.context.settings().max_entity_size);
         if size > self.size_limit() {
             let message = format!("the entity would be {size} bytes; `max_entity_size` is {limit}");
             return Err(Error::at(self.key, ErrorKind::InvalidInput, message));
         }
-        let version = record.state_version();
+        let version = match T::SCHEMA.counter {
+            Some(_) => record.state_version().numbered(number),
+            None => record.state_version(),
+        };
         Ok((Update { record, replace: false, ttl }, version))
     }
 }

@@ -13,7 +13,7 @@ impl Context {
         let unescaped = || codec::unescaped_key::<T>(namespace.prefix_of(key), key);
         let theirs = record.is_absent().then(unescaped).flatten()?;
         // Spelt otherwise, it may be in another partition.
-        Some(namespace.key(namespace.name_of(&theirs)).with_ids(codec::ids_in::<T>))
+        Some(namespace.key(namespace.name_of(&theirs)).of_form(codec::key_form::<T>()))
     }
 
     /// Fails if an entity is under the caller's key, which is such a twin. A write would make a second.

@@ -133,7 +133,7 @@ fn format(entity: &Entity, field: &StructField) -> TokenStream {
         quote!(__cas::JsonInBincode)
     } else if entity.attrs.bincode.is_some() || field.attrs.bincode.is_some() {
         quote!(__cas::Bincode)
-    } else if entity.attrs.json.is_some() {
+    } else if entity.is_json() {
         quote!(__cas::Json)
     } else {
         quote!(__cas::Text)

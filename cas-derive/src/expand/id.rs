@@ -97,8 +97,15 @@ pub fn methods(entity: &Entity) -> TokenStream {
 pub fn parts(entity: &Entity) -> Vec<TokenStream> {
     let parts = in_key_order(entity).enumerate().map(|(position, (_, index, field))| {
         let hash_tag = is_in_hash_tag(entity, position, field);
-        let adapter = adapter(index, field);
-        quote!(__cas::IdPart { field: #index, hash_tag: #hash_tag, spelling: __cas::spelling::<#adapter> })
+        let (adapter, is_key_only) = (adapter(index, field), field.is_key_only);
+        quote! {
+            __cas::IdPart {
+                field: #index,
+                hash_tag: #hash_tag,
+                is_key_only: #is_key_only,
+                spelling: __cas::spelling::<#adapter>,
+            }
+        }
     });
     parts.collect()
 }

@@ -129,13 +129,13 @@ fn schema(entity: &Entity) -> TokenStream {
         quote!(::core::time::Duration::new(#seconds, #nanos))
     }));
     let counter = optional(value(&attrs.counter));
-    let trusts_version = attrs.trust_version.is_some();
+    let (trusts_version, is_string) = (attrs.trust_version.is_some(), attrs.string.is_some());
     let number = value(&attrs.schema).copied().unwrap_or(1);
     let upgrade = optional(value(&attrs.upgrade));
     let layout = if attrs.bincode.is_some() {
         let fingerprint = fingerprint::of(entity);
         quote!(Bincode { fingerprint: #fingerprint })
-    } else if attrs.json.is_some() {
+    } else if entity.is_json() {
         quote!(Json)
     } else {
         quote!(Hash)
@@ -155,6 +155,7 @@ fn schema(entity: &Entity) -> TokenStream {
             number: #number,
             upgrade: #upgrade,
             layout: __cas::Layout::#layout,
+            is_string: #is_string,
             fields: &[#(#fields),*],
             by_name: &[#(#by_name),*],
             family: #family,

@@ -10,23 +10,39 @@ use crate::client::errors::{Reason, Rejection, garbled};
 use crate::client::resp::{Commands, Replies, Reply};
 use crate::client::topology::{Node, Topology, Traffic};
 
+/// Fewer strings are read one by one, which also tells an absent key from one of another type.
+const FEW_STRINGS: usize = 8;
+/// A reply cannot be cut short, so one `MGET` has no more keys than this.
+const MOST_STRINGS: usize = 64;
+
 /// A command that takes one key, and how to read its reply.
 struct ReadCommand<F> {
-    command: &'static str,
+    command: fn(&Key) -> &'static str,
     parse: F,
+}
+
+const RECORDS: ReadCommand<fn(&Key, Reply<'_>) -> Result<Record>> = ReadCommand {
+    command: |key| command_for(key.is_for_string()),
+    parse: |key, reply| record_as(key, key.is_for_string(), reply),
+};
+
+/// The command that reads a string, or else a hash.
+pub(crate) fn command_for(is_string: bool) -> &'static str {
+    if is_string { "GET" } else { "HGETALL" }
 }
 
 /// The record under each key. Keys are batched by shard, and one that has since gone to another is
 /// `Unavailable` for this once.
 pub(crate) async fn records(topology: &Arc<Topology>, keys: &[Key]) -> Vec<Result<Record>> {
-    ReadCommand { command: "HGETALL", parse: record_from }
-        .each(topology, keys, Traffic::Ordinary)
-        .await
+    if let Some(strings) = strings_together(topology, keys, None).await {
+        return strings;
+    }
+    RECORDS.each(topology, keys, Traffic::Ordinary).await
 }
 
 /// The same on connections that small requests do not use.
 pub(crate) async fn large_records(topology: &Arc<Topology>, keys: &[Key]) -> Vec<Result<Record>> {
-    ReadCommand { command: "HGETALL", parse: record_from }.each(topology, keys, Traffic::Bulk).await
+    RECORDS.each(topology, keys, Traffic::Bulk).await
 }
 
 /// The records under the first keys: at least one, and no more once they have `bytes` together.
@@ -35,8 +51,56 @@ pub(crate) async fn first_records(
     keys: &[Key],
     bytes: usize,
 ) -> Vec<Result<Record>> {
-    let read = ReadCommand { command: "HGETALL", parse: record_from };
-    read.first(topology, &topology.node(topology.slot_of(&keys[0])), keys, bytes).await
+    if let Some(strings) = strings_together(topology, keys, Some(bytes)).await {
+        return strings;
+    }
+    RECORDS.first(topology, &topology.node(topology.slot_of(&keys[0])), keys, bytes).await
+}
+
+/// Reads strings with `MGET`, and stops after `bytes` if they are given. It gives nothing if that does not
+/// suit the keys or the server refuses it, and the caller then reads each key by itself.
+async fn strings_together(
+    topology: &Arc<Topology>,
+    keys: &[Key],
+    bytes: Option<usize>,
+) -> Option<Vec<Result<Record>>> {
+    if keys.len() < FEW_STRINGS || !keys.iter().all(Key::is_for_string) || topology.has_slots() {
+        return None;
+    }
+    Box::pin(read_strings(topology, keys, bytes)).await
+}
+
+async fn read_strings(
+    topology: &Arc<Topology>,
+    keys: &[Key],
+    bytes: Option<usize>,
+) -> Option<Vec<Result<Record>>> {
+    let mut commands = Commands::with_capacity(keys.len() * (16 + keys[0].as_str().len()));
+    for chunk in keys.chunks(MOST_STRINGS) {
+        commands.begin("MGET", chunk.len());
+        chunk.iter().for_each(|key| _ = commands.text(key.as_str()));
+    }
+    let node = topology.node(topology.slot_of(&keys[0]));
+    let asking = async {
+        let mut link = if bytes.is_some() { node.private().await? } else { node.shared().await? };
+        link.send(bytes.into_iter().fold(commands, Commands::enough_at), Duration::ZERO).await
+    };
+    let replies = match asking.await {
+        Ok(replies) => replies,
+        Err(lost) if lost.error.kind() == ErrorKind::Rejected => return None,
+        Err(lost) => return Some(vec![Err(topology.unreached(lost)); keys.len()]),
+    };
+    let mut records = Vec::with_capacity(keys.len());
+    for reply in replies.iter() {
+        let strings = reply.list()?.map(|it| Ok(it.text().map(Record::string).unwrap_or_default()));
+        records.extend(strings);
+    }
+    // `MGET` gives nil for a key of another type too.
+    let is_nil = |record: &Result<Record>| record.as_ref().is_ok_and(Record::is_absent);
+    let nil = keys.iter().zip(&records).filter(|(_, it)| is_nil(it)).map(|(key, _)| key.clone());
+    let again = RECORDS.each(topology, &Vec::from_iter(nil), Traffic::Ordinary).await;
+    records.iter_mut().filter(|it| is_nil(it)).zip(again).for_each(|(nil, read)| *nil = read);
+    Some(records)
 }
 
 /// The record in a reply to `HGETALL`.
@@ -47,12 +111,23 @@ pub(crate) fn record_from(key: &Key, reply: Reply<'_>) -> Result<Record> {
     })
 }
 
+/// The record in a reply to `GET` or `HGETALL`, for a key that is wanted as a string or else as a hash.
+pub(crate) fn record_as(key: &Key, is_string: bool, reply: Reply<'_>) -> Result<Record> {
+    let record = match reply {
+        Reply::Text(bytes) if is_string => return Ok(Record::string(bytes)),
+        Reply::Text(_) => return Ok(Record::other_type()),
+        Reply::Nil if is_string => return Ok(Record::default()),
+        reply => record_from(key, reply)?,
+    };
+    Ok(if is_string && !record.is_absent() { Record::other_type() } else { record })
+}
+
 pub(crate) async fn time_to_live(topology: &Arc<Topology>, key: &Key) -> Result<Option<Duration>> {
     let parse = |key: &Key, reply: Reply<'_>| match reply {
         Reply::Integer(millis) => Ok(u64::try_from(millis).ok().map(Duration::from_millis)),
         _ => Err(garbled(key, ErrorKind::Rejected)),
     };
-    ReadCommand { command: "PTTL", parse }
+    ReadCommand { command: |_| "PTTL", parse }
         .each(topology, slice::from_ref(key), Traffic::Ordinary)
         .await
         .remove(0)
@@ -139,7 +214,7 @@ impl<T: Send, F: Fn(&Key, Reply<'_>) -> Result<T> + Sync> ReadCommand<F> {
     fn commands(&self, keys: &[Key]) -> Commands {
         let mut commands = Commands::with_capacity(keys.len() * (32 + keys[0].as_str().len()));
         for key in keys {
-            commands.begin(self.command, 1).text(key.as_str());
+            commands.begin((self.command)(key), 1).text(key.as_str());
         }
         commands
     }
@@ -175,7 +250,7 @@ impl<T: Send, F: Fn(&Key, Reply<'_>) -> Result<T> + Sync> ReadCommand<F> {
             return Err(rejection.at(key));
         };
         let mut commands = Commands::bare("ASKING");
-        commands.begin(self.command, 1).text(key.as_str());
+        commands.begin((self.command)(key), 1).text(key.as_str());
         let replies = topology.send(&target, commands).await.map_err(|lost| lost.error)?;
         match replies.iter().find_map(Rejection::of) {
             Some(rejection) => {

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::errors::{overdue, unknown};
 use super::evidence::Deliverable;
-use super::precheck::{Precheck, large_steps, precheck};
+use super::precheck::{Precheck, Staged, large_steps, precheck, staged};
 use super::receipt::{NO_RECEIPT, Receipt, Stamp, new_stamp};
 use super::script::{self, Answer, Envelope, MOST_KEYS};
 use super::time::pause;
@@ -46,8 +46,9 @@ pub(super) struct Ledger<'a, T> {
     pub outcomes: Vec<Option<Result<T>>>,
 }
 
-/// The replies to a pipeline of script calls, and whether that was one call in a transaction.
-type Sent = Result<(Replies, bool), Undelivered>;
+/// The replies to a pipeline of script calls, and for one call in a transaction, how many strings were
+/// staged before it.
+type Sent = Result<(Replies, Option<usize>), Undelivered>;
 
 impl<'a, R: Deliverable> RequestBatch<'a, R> {
     pub(super) async fn deliver(&self) -> Vec<Result<R::Outcome>> {
@@ -158,9 +159,9 @@ impl<'a, R: Deliverable> RequestBatch<'a, R> {
             _ => Box::pin(node.private()).await?,
         };
         let mut commands = Commands::with_capacity(384 * calls.len() + 224 * self.requests.len());
-        calls.iter().for_each(|call| self.write_call(&mut commands, call, &[]));
+        calls.iter().for_each(|call| self.write_call(&mut commands, call, &[], &[]));
         let blocks_for = self.await_replicas(&mut commands);
-        Ok((link.send(commands, blocks_for).await?, false))
+        Ok((link.send(commands, blocks_for).await?, None))
     }
 
     async fn send_large(&self, node: &Node, call: &ScriptCall<'_>) -> Sent {
@@ -183,21 +184,35 @@ impl<'a, R: Deliverable> RequestBatch<'a, R> {
         let is_watched = !compared.is_empty();
         let mut commands =
             if is_watched { Commands::bare("MULTI") } else { Commands::with_capacity(0) };
-        self.write_call(&mut commands, call, &compared);
+        let staged = staged(&call.large_steps, &compared, &call.receipt.key);
+        for Staged { key, value, .. } in &staged {
+            commands.begin("SET", 2).text(key.as_str()).text(value);
+        }
+        self.write_call(&mut commands, call, &compared, &staged);
+        if !staged.is_empty() {
+            commands.begin("DEL", staged.len());
+            staged.iter().for_each(|it| _ = commands.text(it.key.as_str()));
+        }
         if is_watched {
             commands.begin("EXEC", 0);
         }
         let blocks_for = self.await_replicas(&mut commands);
-        Ok((link.send(commands, blocks_for).await?, is_watched))
+        Ok((link.send(commands, blocks_for).await?, is_watched.then_some(staged.len())))
     }
 
-    fn write_call(&self, commands: &mut Commands, call: &ScriptCall<'_>, compared: &[&Key]) {
+    fn write_call(
+        &self,
+        commands: &mut Commands,
+        call: &ScriptCall<'_>,
+        compared: &[&Key],
+        staged: &[Staged<'_>],
+    ) {
         let &ScriptCall { ref receipt, ref stamp, deadline, with_source, .. } = call;
         let (envelope, requests) = (
             Envelope { topology: self.topology, receipt, stamp, deadline, with_source },
             self.requests_of(call),
         );
-        script::call(commands, envelope, requests.clone(), compared);
+        script::call(commands, envelope, requests.clone(), compared, staged);
         requests.filter(|_| call.in_doubt).for_each(|request| request.sending().count_resend());
     }
 
@@ -208,7 +223,7 @@ impl<'a, R: Deliverable> RequestBatch<'a, R> {
         sent: Sent,
         ledger: &mut Ledger<'a, R::Outcome>,
     ) {
-        let (replies, is_transaction) = match sent {
+        let (replies, staged) = match sent {
             Ok(sent) => sent,
             Err(Undelivered { error, maybe_sent }) => {
                 self.topology.doubt();
@@ -218,7 +233,7 @@ impl<'a, R: Deliverable> RequestBatch<'a, R> {
         };
         let shortfall = self.shortfall(&replies);
         for (mut call, reply) in calls.into_iter().zip(replies.iter()) {
-            match if is_transaction { reply_within(&replies) } else { Some(reply) } {
+            match staged.map_or(Some(reply), |staged| reply_within(&replies, staged)) {
                 Some(reply) => self.receive(node, call, reply, shortfall.as_deref(), ledger).await,
                 // A watched key has changed. The script compares every record next time.
                 None => {
@@ -305,8 +320,10 @@ impl<'a, R: Deliverable> RequestBatch<'a, R> {
     }
 }
 
-/// The script's reply among those to `MULTI`, its call and `EXEC`, unless the `EXEC` was aborted.
-fn reply_within(replies: &Replies) -> Option<Reply<'_>> {
-    let refusal = replies.iter().skip(1).take(2).find(|reply| matches!(reply, Reply::Error(_)));
-    refusal.or_else(|| replies.iter().nth(2)?.list()?.next())
+/// The script's reply among those to a transaction that has `staged` strings, unless its `EXEC` was aborted.
+fn reply_within(replies: &Replies, staged: usize) -> Option<Reply<'_>> {
+    // After `MULTI` come the strings, the script, and the deletion of any strings.
+    let exec = 2 + staged + usize::from(staged > 0);
+    let refusal = replies.iter().skip(1).take(exec).find(|reply| matches!(reply, Reply::Error(_)));
+    refusal.or_else(|| replies.iter().nth(exec)?.list()?.nth(staged))
 }

@@ -3,13 +3,17 @@
 //! Lua hashes every string that it is given, so comparing 1 MiB there takes 2 ms, and 200 fields take
 //! four times as long as reading them. The client reads such records under `WATCH` instead. Those that
 //! are as expected are left out of the script call, whose `EXEC` fails if any has changed since.
+//!
+//! The new value of such a string does not go through Lua either. The same transaction *stages* it under a
+//! key of its own, which the script renames if the commit holds, and which is deleted if not.
 
 use std::time::Duration;
 
-use cas_core::backend::{Expected, Step};
+use cas_core::backend::{Action, Expected, Step};
 use cas_core::{Key, Record};
 
 use crate::client::errors::{Reason, Rejection, Undelivered};
+use crate::client::read::command_for;
 use crate::client::resp::{Commands, Reply};
 use crate::client::topology::Link;
 
@@ -39,6 +43,28 @@ impl Precheck<'_> {
     }
 }
 
+/// The new value of a string, on its way past Lua.
+pub(super) struct Staged<'s> {
+    /// The string's own key.
+    pub target: &'s Key,
+    pub key: Key,
+    pub value: &'s [u8],
+}
+
+/// The new strings of those `steps` whose keys are `compared`, in the order of their keys. They are staged
+/// beside the call's `receipt`.
+pub(super) fn staged<'s>(steps: &[&'s Step], compared: &[&Key], receipt: &str) -> Vec<Staged<'s>> {
+    let stage = |(number, step): (usize, &&'s Step)| {
+        let Action::Update(update) = &step.action else { return None };
+        let value = update.record.as_string().filter(|_| step.reads_string())?;
+        compared.binary_search(&&step.key).ok()?;
+        Some(Staged { target: &step.key, key: Key::from(&*format!("{receipt}:{number}")), value })
+    };
+    let mut staged = Vec::from_iter(steps.iter().enumerate().filter_map(stage));
+    staged.sort_unstable_by_key(|it| it.target);
+    staged
+}
+
 /// The steps to compare in the client, if any are worth it.
 pub(super) fn large_steps<'s>(steps: impl Iterator<Item = &'s Step>) -> Vec<&'s Step> {
     let large: Vec<_> = steps.filter(|step| nanos(&step.expected) >= LEAST_RECORD_NANOS).collect();
@@ -47,8 +73,8 @@ pub(super) fn large_steps<'s>(steps: impl Iterator<Item = &'s Step>) -> Vec<&'s 
 }
 
 fn nanos(expected @ Expected { record, .. }: &Expected) -> usize {
-    // Without a version the script would have nothing left to check.
-    if record.version().is_none() || expected.is_of_version_alone() {
+    // Of a hash that is left out, the script still checks the version.
+    if record.version().is_none() && !record.is_string() || expected.is_of_version_alone() {
         return 0;
     }
     FIELD_NANOS * record.fields().len() + BYTE_NANOS * record.size()
@@ -64,7 +90,9 @@ pub(super) async fn precheck<'s>(
     let mut commands = Commands::bare("MULTI");
     commands.begin("EXEC", 0).begin("WATCH", steps.len());
     steps.iter().for_each(|step| _ = commands.text(step.key.as_str()));
-    steps.iter().for_each(|step| _ = commands.begin("HGETALL", 1).text(step.key.as_str()));
+    steps.iter().for_each(|step| {
+        _ = commands.begin(command_for(step.reads_string()), 1).text(step.key.as_str())
+    });
     let replies = link.send(commands, Duration::ZERO).await;
     let replies = replies.map_err(|lost| Undelivered { maybe_sent: false, ..lost })?;
     let mut replies = replies.iter();
@@ -79,7 +107,10 @@ pub(super) async fn precheck<'s>(
     Ok(Precheck::Compared(keys))
 }
 
-/// Whether the reply to `HGETALL` is `expected`.
+/// Whether the reply to a read is `expected`.
 fn is_record(reply: Reply<'_>, expected: &Record) -> bool {
-    reply.pairs().is_some_and(|fields| expected.consists_of(fields))
+    match expected.as_string() {
+        Some(bytes) => reply.text() == Some(bytes),
+        None => reply.pairs().is_some_and(|fields| expected.consists_of(fields)),
+    }
 }

@@ -10,6 +10,11 @@ pub(crate) trait Contender: Send + Sync + 'static {
     /// Stores a new account.
     fn create(&self, account: Account) -> impl Future<Output = Result<()>> + Send;
 
+    /// Ends the filling of the server with so many accounts.
+    fn settle(&self, _accounts: u32) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
     /// Reads an account from the server, and gives its balance.
     fn balance(&self, id: u64) -> impl Future<Output = Result<i64>> + Send;
 

@@ -21,9 +21,9 @@ pub(crate) trait Layout: for<'a> Versioned<Id<'a> = u64> {
 }
 
 macro_rules! layout {
-    ($name:ident, [$($attribute:meta)?], $($extra:ident)*) => {
+    ($name:ident, [$($attribute:meta),*], $($extra:ident)*) => {
         #[derive(Versioned, Clone)]
-        #[versioned(prefix = "account" $(, $attribute)?)]
+        #[versioned(prefix = "account" $(, $attribute)*)]
         pub(crate) struct $name {
             id: u64,
             owner: String,
@@ -52,6 +52,8 @@ layout!(Trusting, [trust_version],);
 layout!(Indexed, [index(by_balance = balance)],);
 layout!(Json, [json],);
 layout!(Bincode, [bincode],);
+layout!(JsonString, [string],);
+layout!(BincodeString, [string, bincode],);
 
 #[rustfmt::skip]
 macro_rules! wide {

@@ -29,7 +29,9 @@ use anyhow::{Context, Result};
 use tokio::runtime::Builder;
 
 use crate::contender::{Entry, Role};
-use crate::library::{Bincode, Hash, Indexed, Json, Library, Trusting, Wide, WideTrusting};
+use crate::library::{
+    Bincode, BincodeString, Hash, Indexed, Json, JsonString, Library, Trusting, Wide, WideTrusting,
+};
 use crate::measure::Trial;
 use crate::options::Options;
 use crate::peers::{IfEq, Lock, Lua, Plain, Recipe, Watch};
@@ -43,15 +45,22 @@ fn contenders() -> Vec<Entry> {
     let indexed = |trial: &Trial| trial.workload.indexed;
     // A request key is measured against the same transaction without one.
     let once = |trial: &Trial| trial.workload.also.contains(&"once");
-    let adds =
-        move |trial: &Trial| trial.workload.operation.adds() && !once(trial) && !indexed(trial);
+    // JSON in strings is measured against a loop that keeps the same.
+    let json = |trial: &Trial| trial.workload.also.contains(&"json");
+    let usual = move |trial: &Trial| !once(trial) && !indexed(trial) && !json(trial);
+    let adds = move |trial: &Trial| trial.workload.operation.adds() && usual(trial);
     let one_key =
         move |trial: &Trial| adds(trial) && trial.workload.operation != Operation::Transfer;
     let narrow = |trial: &Trial| trial.workload.fields == account::Account::FIELDS;
     let named = |name: &'static str| move |trial: &Trial| trial.workload.also.contains(&name);
     vec![
         Entry::new("cas", Role::Unranked, Library::<Hash>::connect)
-            .only_if(move |t| narrow(t) && !once(t) && !indexed(t)),
+            .only_if(move |t| narrow(t) && usual(t)),
+        Entry::new("cas-string", Role::Unranked, Library::<BincodeString>::connect)
+            .only_if(named("string")),
+        Entry::new("cas", Role::Unranked, Library::<JsonString>::connect).only_if(json),
+        Entry::new("ifeq", Role::Peer, IfEq::<true>::connect)
+            .only_if(move |trial| json(trial) && trial.site.has_ifeq),
         Entry::new("cas", Role::Unranked, Transactional::<true>::connect).only_if(once),
         Entry::new("transaction", Role::Peer, Transactional::<false>::connect).only_if(once),
         Entry::new("cas", Role::Unranked, Library::<Indexed>::connect).only_if(indexed),
@@ -71,7 +80,7 @@ fn contenders() -> Vec<Entry> {
         Entry::new("cas-tls", Role::Unranked, Library::<Hash>::over_tls).only_if(named("tls")),
         Entry::new("recipe", Role::Peer, Recipe::connect)
             .only_if(move |t| one_key(t) || indexed(t)),
-        Entry::new("ifeq", Role::Peer, IfEq::connect)
+        Entry::new("ifeq", Role::Peer, IfEq::<false>::connect)
             .only_if(move |trial| one_key(trial) && trial.site.has_ifeq),
         Entry::new("watch", Role::Peer, Watch::connect).only_if(adds),
         Entry::new("lock", Role::Peer, Lock::connect).only_if(one_key),

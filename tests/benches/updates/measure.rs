@@ -133,7 +133,8 @@ async fn call_repeatedly<C: Contender>(
 }
 
 pub(crate) async fn fill(store: &impl Contender, workload: &Workload) -> Result<()> {
-    for_each_account(workload, |id| store.create(Account::new(id, workload))).await
+    for_each_account(workload, |id| store.create(Account::new(id, workload))).await?;
+    store.settle(workload.keys.count()).await
 }
 
 async fn check(store: &impl Contender, workload: &Workload, expected: &[i64]) -> Result<()> {

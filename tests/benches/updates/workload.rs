@@ -37,18 +37,21 @@ const FLEET: Workload = Workload {
     ..HOT
 };
 
+const STRING: &[&str] = &["string"];
+const JSON: Workload = Workload { name: "json-100", also: &["json"], ..SPREAD };
+
 const ONE_MS: Route = Route::Delayed(Duration::from_millis(1));
 
 /// What a plain `cargo bench` runs.
 pub(crate) const MAIN: &[Workload] = &[
-    HOT,
-    Workload { name: "hot-8", stores: 8, ..HOT },
-    SKEWED,
-    Workload { name: "skewed-8", stores: 8, ..SKEWED },
-    Workload { name: "few", tasks: 16, ..SKEWED },
-    SINGLE,
-    SPREAD,
-    COLD,
+    Workload { also: STRING, ..HOT },
+    Workload { name: "hot-8", stores: 8, also: STRING, ..HOT },
+    Workload { also: STRING, ..SKEWED },
+    Workload { name: "skewed-8", stores: 8, also: STRING, ..SKEWED },
+    Workload { name: "few", tasks: 16, also: STRING, ..SKEWED },
+    Workload { also: STRING, ..SINGLE },
+    Workload { also: STRING, ..SPREAD },
+    Workload { also: STRING, ..COLD },
 ];
 
 /// Run only when asked for.
@@ -79,6 +82,9 @@ pub(crate) const VARIATIONS: &[Workload] = &[
         also: &["trusting"],
         ..HOT
     },
+    JSON,
+    Workload { name: "json-10k", padding: 10 << 10, keys: Uniform(2_000), ..JSON },
+    Workload { name: "json-1m", padding: 1 << 20, keys: Uniform(100), tasks: 16, ..JSON },
     Workload { name: "fields-200", fields: 200, also: &["trusting"], ..SKEWED },
     Workload { name: "indexed", indexed: true, ..SKEWED },
     Workload { name: "indexed-threads", indexed: true, multi_thread: true, ..SKEWED },
@@ -181,7 +187,7 @@ impl Workload {
     /// Time for every contender to meet most keys, where a store could remember them all.
     pub(crate) fn warm_up(&self) -> Duration {
         Duration::from_secs(
-            if matches!(self.name, "spread" | "threads-uniform" | "trusting-uniform") {
+            if matches!(self.name, "spread" | "json-100" | "threads-uniform" | "trusting-uniform") {
                 2
             } else {
                 0

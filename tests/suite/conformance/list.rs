@@ -353,6 +353,19 @@ macro_rules! with_cases {
             concurrent_calls_share_commits_and_do_not_conflict
             the_store_counts_every_type_and_transactions
         }
+        strings {
+            racing_stores_lose_no_update
+            every_call_works_and_keeps_the_expiry
+            a_transaction_has_strings_hashes_and_messages
+            strings_can_be_indexed
+            large_strings_are_compared_and_keep_their_expiry
+            json_of_other_writers_reads_alike_and_gains_nothing
+            a_write_by_the_old_program_is_never_lost
+            anything_else_is_unreadable_and_never_absent
+            a_scan_of_hashes_names_the_option_for_json_strings
+            a_counter_and_a_schema_number_are_members
+            bincode_has_versions_and_notices_another_shape
+        }
         transactions {
             mixed_types_commit_together
             reads_see_earlier_writes_that_nobody_else_sees

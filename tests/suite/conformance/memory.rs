@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use cas_core::backend::{EntryId, Mark};
-use cas_core::{Key, MemoryStore, Settings, StoreHandle};
+use cas_core::{Key, MemoryStore, Record, Settings, StoreHandle};
 
 use super::list::with_cases;
 use super::{Fixture, run};
@@ -28,6 +28,10 @@ impl Fixture for Memory {
 
     async fn set_fields(&self, key: &Key, fields: &[(&str, &str)]) {
         self.store.set_fields(key, fields);
+    }
+
+    async fn set_string(&self, key: &Key, bytes: &[u8]) {
+        self.store.set_record(key, Record::string(bytes));
     }
 
     async fn messages(&self, key: &Key) -> Vec<Vec<u8>> {

@@ -38,6 +38,9 @@ pub trait Fixture: Send + Sync + 'static {
     /// need be, and keeps its other fields and its expiry.
     async fn set_fields(&self, key: &Key, fields: &[(&str, &str)]);
 
+    /// Stores a string under `key`, as `SET` would.
+    async fn set_string(&self, key: &Key, bytes: &[u8]);
+
     /// The bodies of the messages in the stream under `key`, oldest first.
     async fn messages(&self, key: &Key) -> Vec<Vec<u8>>;
 

@@ -98,6 +98,11 @@ impl Fixture for Redis {
         self.deployment.primary_of(key).await.run(&command).await;
     }
 
+    async fn set_string(&self, key: &Key, bytes: &[u8]) {
+        let mut connection = self.deployment.primary_of(key).await.connection().await;
+        redis::cmd("SET").arg((key.as_str(), bytes)).exec_async(&mut connection).await.unwrap();
+    }
+
     async fn messages(&self, key: &Key) -> Vec<Vec<u8>> {
         let primary = self.deployment.primary_of(key).await;
         let entries: Vec<(String, (String, Vec<u8>))> =

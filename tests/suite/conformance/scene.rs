@@ -64,6 +64,10 @@ impl Scene {
         self.fixture.set_fields(&self.key(name), fields).await;
     }
 
+    pub async fn set_string(&self, name: &str, bytes: &[u8]) {
+        self.fixture.set_string(&self.key(name), bytes).await;
+    }
+
     /// Creates the account [`ID`].
     pub async fn seed(&self, balance: i64) -> Result<Stored<Account>> {
         self.theirs.accounts.create(Account::new(ID, balance)).await

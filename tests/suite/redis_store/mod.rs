@@ -53,6 +53,7 @@ mod round_trips;
 mod runtimes;
 mod scans;
 mod sentinel;
+mod strings;
 #[cfg(feature = "tls")]
 mod tls;
 mod tracking;

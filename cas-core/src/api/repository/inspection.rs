@@ -8,9 +8,9 @@ use crate::model::{Key, Record, Version};
 pub struct Inspection {
     /// Its key.
     pub key: Key,
-    /// False if the key holds another Redis type, which has no fields.
+    /// False if the key holds a string, or another Redis type than the entity is kept in.
     pub is_hash: bool,
-    /// Its fields.
+    /// Its fields, or [its string](Record::as_string). It is empty for another Redis type.
     pub record: Record,
     /// Its version, unless that is garbled.
     pub version: Option<Version>,

@@ -113,8 +113,10 @@ impl<T: Versioned> Repo<T> {
                     unread.push(key);
                 }
                 let named = Vec::from_iter(unread.iter().take(count).map(|(key, _)| key.clone()));
-                let Some(first) = named.first().cloned() else { return Result::Ok(None) };
-                let records = self.begin("migrate", first)?.call.read_ahead(&named).await?;
+                if named.is_empty() {
+                    return Result::Ok(None);
+                }
+                let records = self.read_found("migrate", &named).await?;
                 pager.note(records.iter().flatten());
                 let scanned = |((key, kind), record)| Scanned { key, kind, record, reindexed: 0 };
                 let mut found =

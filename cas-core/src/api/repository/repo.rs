@@ -110,8 +110,8 @@ impl<T: Versioned> Repo<T> {
         let backend = &self.store.context.kernel.backend;
         let time_to_live = call.call.query(|| backend.time_to_live(&key)).await?;
         let version = codec::version_of::<T>(&key, &record).ok();
-        let is_hash = !record.is_other_type();
-        let record = if is_hash { record } else { Record::default() };
+        let is_hash = !record.is_other_type() && !record.is_string();
+        let record = if record.is_other_type() { Record::default() } else { record };
         Ok(Some(Inspection { key, is_hash, record, version, time_to_live }))
     }
 

@@ -8,7 +8,8 @@ use futures_util::future::{try_join, try_join_all};
 use futures_util::stream::{self, BoxStream, StreamExt};
 
 use super::Repo;
-use crate::entity::{Family, Versioned, codec};
+use crate::entity::codec::{self, KeyKind};
+use crate::entity::{Family, KeyParts, Versioned};
 use crate::model::{Key, Record, Result, Stored};
 use crate::store::{KeyPage, Pager, entity_in};
 
@@ -68,9 +69,47 @@ impl<T: Versioned> Repo<T> {
         if is_entity { entity_in(namespace, key, record) } else { Ok(None) }
     }
 
+    /// The records under the first of the `keys` that a scan has found.
+    ///
+    /// Another client's set or counter may have a key like an entity's, and counts as absent. Its JSON
+    /// is an error, since passing over all of that would make the type seem to have no entities.
+    pub(super) async fn read_found(
+        &self,
+        operation: &'static str,
+        keys: &[Key],
+    ) -> Result<Vec<Result<Record>>> {
+        let call = self.begin(operation, keys[0].clone())?.call;
+        let mut records = call.read_ahead(keys).await?;
+        let mut others = Vec::new();
+        for (place, (key, record)) in keys.iter().zip(&mut records).enumerate() {
+            if record.as_ref().is_ok_and(Record::is_other_type) {
+                let namespace =
+                    KeyParts::of(key, self.store.context.namespace().root_of(key)).prefix;
+                match codec::key_kind::<T>(namespace, key) {
+                    KeyKind::Own if T::SCHEMA.is_string => continue,
+                    KeyKind::Own => others.push((place, key.clone().for_string())),
+                    _ => {}
+                }
+                *record = Ok(Record::default());
+            }
+        }
+        while !others.is_empty() {
+            let strings =
+                call.read_ahead(&Vec::from_iter(others.iter().map(|it| it.1.clone()))).await?;
+            for ((place, _), string) in others.drain(..strings.len()).zip(strings) {
+                if let Some(error) =
+                    string.ok().and_then(|it| codec::as_json_string(&keys[place], &it))
+                {
+                    records[place] = Err(error);
+                }
+            }
+        }
+        Ok(records)
+    }
+
     /// Reads the first key, and as many of the others as come with it.
     async fn read_chunk(&self, keys: &[Key], mut pager: Pager) -> Result<Chunk<T>> {
-        let records = self.begin("scan", keys[0].clone())?.call.read_ahead(keys).await?;
+        let records = self.read_found("scan", keys).await?;
         pager.note(records.iter().flatten());
         let (entities, unread) =
             (Vec::with_capacity(records.len()), keys[records.len()..].to_vec());

@@ -90,7 +90,9 @@ impl MemoryBackend {
 impl Backend for MemoryBackend {
     async fn read(&self, keys: &[Key]) -> Vec<Result<Record>> {
         let data = self.reach();
-        keys.iter().map(|key| Ok(data.as_ref().map_err(Error::clone)?.read(key))).collect()
+        let read =
+            |key: &Key| Ok(data.as_ref().map_err(Error::clone)?.read_as(key, key.is_for_string()));
+        keys.iter().map(read).collect()
     }
 
     async fn commit(&self, commits: &[Commit], _replicas: u32) -> Vec<Result<CommitOutcome>> {

@@ -41,6 +41,7 @@ struct Kept {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Hash,
+    String,
     SortedSet,
     Stream,
 }
@@ -66,8 +67,20 @@ impl Data {
         }
     }
 
+    /// What a read of `key` as a string, or else as a hash, gives.
+    pub fn read_as(&self, key: &Key, as_string: bool) -> Record {
+        let record = self.read(key);
+        if record.is_absent() || record.is_string() == as_string {
+            record
+        } else {
+            Record::other_type()
+        }
+    }
+
     fn kind_of(&self, key: &Key) -> Option<Kind> {
-        if self.entries.contains_key(key) || self.maps.contains_key(key) {
+        if self.entries.get(key).is_some_and(|entry| entry.record.is_string()) {
+            Some(Kind::String)
+        } else if self.entries.contains_key(key) || self.maps.contains_key(key) {
             Some(Kind::Hash)
         } else if self.sorted.contains_key(key) {
             Some(Kind::SortedSet)
@@ -81,6 +94,7 @@ impl Data {
         let Some(other) = self.kind_of(key).filter(|it| *it != kind) else { return Ok(()) };
         let name = |kind| match kind {
             Kind::Hash => "an entity",
+            Kind::String => "a string",
             Kind::SortedSet => "a sorted set",
             Kind::Stream => "a stream",
         };
@@ -118,7 +132,7 @@ impl Data {
 
     /// The record of each step.
     pub fn records_of(&self, commit: &Commit) -> Vec<Record> {
-        commit.steps.iter().map(|step| self.read(&step.key)).collect()
+        commit.steps.iter().map(|step| self.read_as(&step.key, step.reads_string())).collect()
     }
 
     pub fn time_to_live(&self, key: &Key) -> Option<Duration> {
@@ -144,7 +158,7 @@ impl Data {
         if let TurnOutcome::Granted { records, .. } = &mut outcome
             && matches!(request.action, TurnAction::Claim(claim) if claim.wants_records)
         {
-            records.extend(request.keys.iter().map(|key| self.read(key)));
+            records.extend(request.keys.iter().map(|key| self.read_as(key, key.is_for_string())));
         }
         let now = self.now();
         self.turns.retain(|_, turn| turn.lapses_at() > now);

@@ -108,7 +108,9 @@ impl Draft {
         if let Some(unpacked) = self.unpacked.take() {
             patch = unpacked.close(schema, patch);
         }
-        stamp_schema(schema, self.origin, record, &mut patch);
+        if !schema.is_string {
+            stamp_schema(schema, self.origin, record, &mut patch);
+        }
         Ok(Some(patch))
     }
 

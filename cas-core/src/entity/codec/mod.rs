@@ -30,6 +30,7 @@ mod scope;
 mod shape;
 mod spelling;
 mod stray;
+mod string;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -47,9 +48,9 @@ pub(crate) use decode::decode;
 pub(crate) use draft::{Draft, Rewrite};
 pub use format::FieldVisitor;
 pub(crate) use id::{
-    KeyKind, escape_hash_tag, escape_text, ids_in, is_misplaced, is_reserved_key, key_in, key_kind,
-    key_of, keys_begin, leading_scopes, may_hold_another, refuse_misplaced, refuse_other_entity,
-    refuse_sibling, request_segment, scope_namespace, unescaped_key,
+    KeyKind, escape_hash_tag, escape_text, is_misplaced, is_reserved_key, key_form, key_in,
+    key_kind, key_of, keys_begin, leading_scopes, may_hold_another, refuse_misplaced,
+    refuse_other_entity, refuse_sibling, request_segment, scope_namespace, unescaped_key,
 };
 pub use id::{KeyWriter, spelling};
 pub use json::Json;
@@ -60,9 +61,10 @@ pub(crate) use room::{allow_size, largest_limit};
 pub use rules::{Abilities, Lacking, Rules};
 pub(crate) use scope::mapped_fields;
 pub use shape::{Shape, shape_of};
+pub(crate) use string::{as_json_string, packed_string};
 pub use text::Text;
 pub use upgrade::Upgrade;
-pub(crate) use versioning::{canonical, is_current, refuse_newer, version_of};
+pub(crate) use versioning::{canonical, is_current, is_other_type, refuse_newer, version_of};
 
 /// The field that holds the schema number. Absent means 1.
 pub(crate) const SCHEMA_FIELD: &str = "_schema";

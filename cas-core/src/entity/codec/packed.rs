@@ -1,4 +1,4 @@
-//! The one hash field that holds a packed entity.
+//! The bytes of a packed entity, which are one hash field or a string.
 
 use super::flaw::Flaw;
 use super::{Buffer, PACKED_FIELD, json_text};
@@ -7,12 +7,17 @@ use crate::model::{Error, ErrorKind, Key, Record};
 
 /// The bytes of a packed entity.
 pub(super) fn packed(record: &Record) -> Result<&[u8], Flaw> {
-    record.get(PACKED_FIELD).ok_or(Flaw::Missing)
+    record.as_string().or_else(|| record.get(PACKED_FIELD)).ok_or(Flaw::Missing)
 }
 
 #[cold]
 pub(super) fn unreadable_pack(key: &Key, flaw: Flaw) -> Error {
-    let message = format!("field `{PACKED_FIELD}` (the packed entity) {flaw}");
+    let message = match key.is_for_string() {
+        true => format!(
+            "the string {flaw}; a value that is compressed or in another format cannot be read"
+        ),
+        false => format!("field `{PACKED_FIELD}` (the packed entity) {flaw}"),
+    };
     Error::at(key, ErrorKind::Unreadable, message)
 }
 

@@ -2,6 +2,7 @@
 
 use super::flatten::Parts;
 use super::packed::{packed, unreadable_pack};
+use super::string::BincodeString;
 use crate::entity::{Layout, Schema};
 use crate::model::{Key, Record, Result};
 
@@ -40,7 +41,9 @@ impl<'a> Reader<'a> {
                 if is_wide(schema) { places(schema, fields) } else { Vec::new() },
             ),
             Layout::Bincode { .. } => {
-                StoredFields::Sequence(packed(fields).map_err(|flaw| unreadable_pack(key, flaw))?)
+                let bytes =
+                    BincodeString::of(fields).map_or_else(|| packed(fields), |it| Ok(it.fields));
+                StoredFields::Sequence(bytes.map_err(|flaw| unreadable_pack(key, flaw))?)
             }
         };
         Ok(Self { schema, namespace, key, source, filled_gaps: false, foreign: false, taken: None })

@@ -11,6 +11,7 @@ use crate::model::Scope;
 pub(crate) fn mapped_fields(schema: &Schema) -> Scope {
     let mut parts = Vec::new();
     let values: Vec<&str> = match schema.layout {
+        _ if schema.is_string => return Scope::WHOLE,
         Layout::Hash if schema.is_open() => return Scope::WHOLE,
         Layout::Hash => {
             parts.extend(schema.fields.iter().filter(|spec| !spec.flatten).flat_map(first_parts));

@@ -41,6 +41,7 @@ use crate::model::{Error, ErrorKind, Key, Patch, Record, Result};
 /// ```
 pub struct Upgrade<'a> {
     pub(super) layout: Layout,
+    pub(super) is_string: bool,
     pub(super) specs: &'static [FieldSpec],
     pub(super) counter: Option<&'static str>,
     pub(super) key: &'a Key,
@@ -170,8 +171,8 @@ impl Upgrade<'_> {
     }
 
     fn touch(&self, name: &str) {
-        // The members of packed JSON are all in one hash field.
-        if !matches!(self.layout, Layout::Json) {
+        // The members of packed JSON are all in one hash field, and a string is compared whole.
+        if !matches!(self.layout, Layout::Json) && !self.is_string {
             self.touched.lock().push(name.into());
         }
     }
@@ -188,7 +189,7 @@ impl Upgrade<'_> {
     }
 
     fn write(&mut self, name: &str, bytes: Option<&[u8]>) -> Result<()> {
-        if self.layout.reserves(self.counter, name) {
+        if self.layout.reserves(self.is_string, self.counter, name) {
             return Err(self.misuse(&format!("field `{name}` is reserved")));
         }
         self.touch(name);

@@ -105,13 +105,17 @@ impl<'a> Writer<'a> {
     /// Notes whether the field at `index` has changed, and tells whether it has to be stored.
     #[inline]
     fn needs(&mut self, index: usize, changed: bool) -> bool {
+        let id_part = || self.schema.id.iter().find(|part| part.field == index);
         if changed {
             self.changed = true;
-            self.id_changed |= self.schema.id.iter().any(|part| part.field == index);
-            return true;
+            self.id_changed |= id_part().is_some();
+            return !id_part().is_some_and(|part| part.is_key_only);
         }
+        // The other readers of a string may refuse a member that they did not write.
+        let fills_gap = || !self.schema.is_string || self.renew && id_part().is_none();
         matches!(self.schema.layout, Layout::Bincode { .. })
             || self.origin == Origin::Incomplete
+                && fills_gap()
                 && self.schema.fields[index].find(self.stored).is_none()
     }
 

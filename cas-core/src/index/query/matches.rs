@@ -12,7 +12,7 @@ use foldhash::HashSet;
 use super::reading::IndexReading;
 use super::spans::Spans;
 use super::walk::Walk;
-use crate::entity::{KeyParts, Versioned};
+use crate::entity::{KeyParts, Versioned, codec};
 use crate::index::entry::{Entries, IndexEntry};
 use crate::index::indexes::Indexes;
 use crate::index::unread::Unread;
@@ -68,7 +68,7 @@ impl IndexReading {
     }
 
     pub fn entity_in<T: Versioned>(&self, key: &Key, record: &Record) -> Result<Option<Stored<T>>> {
-        match record.is_other_type() {
+        match codec::is_other_type::<T>(record) {
             true => Ok(None),
             false => entity_in(self.indexes.context.prefix_of(key), key, record),
         }

@@ -70,7 +70,7 @@ impl Walk {
                 self.rest.pass(&entry, self.descending);
             }
             let key = IndexEntry(&entry).key_in(&indexes.roots()?[strands[place].site]);
-            hits.extend(key.map(|key| (key.with_ids(indexes.family.ids_in), entry)));
+            hits.extend(key.map(|key| (key.of_form(indexes.family.form), entry)));
         }
         if is_over {
             self.rest = Spans::default();

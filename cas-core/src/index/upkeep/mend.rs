@@ -39,7 +39,9 @@ impl Indexes {
     pub async fn refresh(&self, scanned: Vec<(Key, KeyKind, Record)>) -> Result<Mended> {
         let is_entity = |(key, kind, record): &(Key, KeyKind, Record)| {
             let at = KeyParts::of(key, self.root_of(key));
-            !record.is_absent() && (self.family.admits)(*kind, at, record)
+            !record.is_absent()
+                && !record.is_other_type()
+                && (self.family.admits)(*kind, at, record)
         };
         let suspect = |(key, _, record)| Suspect { key, record, stale: None };
         let suspects = scanned.into_iter().filter(is_entity).map(suspect).collect();

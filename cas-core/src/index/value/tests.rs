@@ -193,7 +193,7 @@ fn a_computed_index_keeps_its_id_while_its_closure_and_its_key_stay() {
         ($($index:tt)*) => { id_with!(u8, index($($index)*)) };
     }
     let id = id_of!(a: u8 = |it| [it.value]);
-    assert_eq!(id, IndexId(0x9fd2_f184));
+    assert_eq!(id, IndexId(0x9fd2_f584));
     assert_eq!(id_of!(renamed: u8 = | it | [ it.value /* as it is */ ]), id);
     assert_ne!(id_of!(a: u8 = |it| [it.value + 1]), id);
     assert_ne!(id_of!(a: u8 = |_| []), id_of!(a: Option<u8> = |_| []));

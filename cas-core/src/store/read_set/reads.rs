@@ -250,7 +250,8 @@ impl ReadSet {
         let (items, bytes) = plan.as_ref().map_or((0, 0), |plan| work.growth(key, plan));
         work.make_room(key, items, bytes)?;
         let viewed = work.reads.get_mut(key).and_then(|read| read.viewed.as_mut());
-        let Some(viewed) = viewed.filter(|viewed| viewed.view.record.version() == record.version())
+        let Some(viewed) =
+            viewed.filter(|viewed| viewed.view.record.state_version() == record.state_version())
         else {
             let message = "two threads changed this entity at once within one transaction";
             return Err(Error::at(key, ErrorKind::InvalidInput, message));

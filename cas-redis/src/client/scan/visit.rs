@@ -32,7 +32,7 @@ pub(super) async fn visit(
 ) -> Result<Visit> {
     let mut commands = redis::pipe();
     commands.cmd("SCAN").arg(before.map_or("0", |pass| &pass.position));
-    commands.arg(("MATCH", pattern_for(prefix), "COUNT", SCAN_COUNT, "TYPE", "hash"));
+    commands.arg(("MATCH", pattern_for(prefix), "COUNT", SCAN_COUNT));
     commands.cmd("INFO").arg("server");
     if topology.is_cluster() {
         // Afterwards, so that a key that had left is sure to have its slot shown as moving or gone.

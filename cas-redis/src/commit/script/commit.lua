@@ -1,17 +1,27 @@
 -- Applies independent commits, each all or nothing, by the rules of `Commit::judge`. It follows
--- receipt.lua, turns.lua, checks.lua, writes.lua and steps.lua.
+-- receipt.lua, turns.lua, checks.lua, writes.lua, steps.lua and swaps.lua.
 
 local function run_commits(items, layouts, extras)
   local turns, failed = survey()
   local index, first, at, notes, any_written, run_any = 1, 1, 1
   local most_items = CHUNK
+  -- The place of the last key that `swap_strings` has been through, and those that it has left alone.
+  local swapped_until, unswapped = 0
   while first <= key_count do
     local key, last, to, options = KEYS[first], first, items[at + LAST], items[at + OPTIONS]
-    local note, is_done
-    -- Most commits are this: one key, just as it was expected, and a few fields to set.
-    if not options and to - at < most_items and not (turns and turns.texts[key])
+    local layout_place, note, is_done = items[at + LAYOUT]
+    if layout_place == SWAP then
+      if first > swapped_until and not full then
+        local count, wrote
+        count, wrote, unswapped = swap_strings(items, index, first, at, turns, failed)
+        swapped_until, any_written = first + count - 1, any_written or wrote
+        if not unswapped then index, last, to = index + count - 1, swapped_until, at + SWAP_ITEMS * count - 1 end
+      end
+      is_done = first <= swapped_until and not (unswapped and unswapped[first])
+    -- Most commits of a hash are this: one key, just as it was expected, and a few fields to set.
+    elseif not options and to - at < most_items and not (turns and turns.texts[key])
       and not (failed and failed[index]) then
-      local layout, from = layouts[items[at + LAYOUT]]
+      local layout, from = layouts[layout_place]
       if layout then
         local stored = try('HGETALL', key)
         local differing = stored.err or difference(stored, layout, items, at + VALUES)
@@ -21,10 +31,10 @@ local function run_commits(items, layouts, extras)
           found[first] = stored
           if differing == '_version' then is_done, note = true, { index, CONFLICT, first, first } end
         end
-      elseif try('HMGET', key, '_version')[1] == items[at + VALUES + 1] then
+      elseif layout_place == VERSION_ALONE and try('HMGET', key, '_version')[1] == items[at + VALUES + 1] then
         from = at + VALUES + 2
       end
-      if from then
+      if from and from ~= to then
         local added = from > to and 0 or try('HSET', key, unpack(items, from, to))
         -- Most add no field, which is quicker to ask than the type.
         is_done = added == 0 or type(added) == 'number'
@@ -62,9 +72,13 @@ local function add_records(reply, notes)
       reply[#reply + 1] = false
     elseif code == CONFLICT or code == DRIFTED then
       for place = first, last do
-        local record = found[place] or try('HGETALL', KEYS[place])
+        local record = found[place] or record_at(KEYS[place])
         reply[#reply + 1] = record
-        for i = 2, room and #record or 0, 2 do room = room - #record[i] end
+        if room and type(record) == 'string' then
+          room = room - #record
+        else
+          for i = 2, room and #record or 0, 2 do room = room - #record[i] end
+        end
       end
     end
   end

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use cas_core::backend::{Action, Check, Commit, CommitOutcome, Expected, Sending, Step, Ttl};
-use cas_core::{Key, Record, Result};
+use cas_core::{Key, Record, Result, Version};
 use smallvec::SmallVec;
 
 use super::checks::failures_in;
@@ -11,7 +11,7 @@ use super::extras::pack_extras;
 use super::notes::Note;
 use super::packer::{Options, Packer, Runs};
 use super::{Known, ScriptRequest, ScriptSource};
-use crate::client::read::record_from;
+use crate::client::read::record_as;
 use crate::client::resp::{List, Reply};
 use crate::commit::errors::not_applied;
 
@@ -22,6 +22,9 @@ const CHECKS_FAILED: i64 = 6;
 
 /// Stands for the layout of a step that compares only `_version`.
 const VERSION_ALONE: usize = 0;
+/// These stand for the layout of a step on a string. A swap is a whole commit that only replaces one.
+const STRING: i64 = -1;
+const SWAP: i64 = -2;
 
 /// A step looks this far back for a layout that it can share.
 const LAYOUTS_SEARCHED: usize = 8;
@@ -37,6 +40,7 @@ impl ScriptRequest for Commit {
                 include_str!("checks.lua"),
                 include_str!("writes.lua"),
                 include_str!("steps.lua"),
+                include_str!("swaps.lua"),
                 include_str!("commit.lua"),
             ])
         });
@@ -103,7 +107,10 @@ impl ScriptRequest for Commit {
         }
         let step = place.checked_sub(first).and_then(|it| usize::try_from(it).ok());
         let mut found = || {
-            let found = self.steps.iter().map(|step| Some(record_from(&step.key, records.next()?)));
+            let found = self
+                .steps
+                .iter()
+                .map(|step| Some(record_as(&step.key, step.reads_string(), records.next()?)));
             found.collect::<Option<Vec<Result<Record>>>>()
         };
         Some(match code {
@@ -145,6 +152,12 @@ fn pack_commit<'a>(
     extras: &mut Runs<'_>,
     known: &mut Known<'a>,
 ) {
+    let mut stage_of = |step: &Step| {
+        let found = known.staged.binary_search_by_key(&&step.key, |it| it.target).ok();
+        found.map(|at| known.other_keys.push(&known.staged[at].key))
+    };
+    let stages: Vec<Option<u64>> =
+        commit.steps.iter().take_while(|_| !known.staged.is_empty()).map(&mut stage_of).collect();
     let mut of_commit = |options: &mut Options<'_>| {
         if let more @ 1.. = commit.steps.len().saturating_sub(1) {
             options.add("more").integer(more as u64);
@@ -158,10 +171,28 @@ fn pack_commit<'a>(
     }
     for (place, step) in commit.steps.iter().enumerate() {
         let is_compared = known.compared.binary_search(&&step.key).is_ok();
-        let is_quick = is_compared || step.expected.is_of_version_alone();
-        let layout = (!is_quick).then(|| layouts.place_of(&step.expected));
-        pack_step(steps, step, layout, (place == 0).then_some(&mut of_commit));
+        let more_options = (place == 0).then_some(&mut of_commit);
+        if step.reads_string() {
+            let is_swap = !is_compared && is_swap(commit);
+            let staged_at = stages.get(place).copied().flatten();
+            pack_string_step(steps, step, is_swap, is_compared, staged_at, more_options);
+        } else {
+            let is_quick = is_compared || step.expected.is_of_version_alone();
+            let layout = (!is_quick).then(|| layouts.place_of(&step.expected));
+            pack_step(steps, step, layout, more_options);
+        }
     }
+}
+
+fn is_swap(Commit { steps, checks, writes, .. }: &Commit) -> bool {
+    let [Step { expected, action: Action::Update(update), turn: None, .. }] = &steps[..] else {
+        return false;
+    };
+    expected.record.is_string()
+        && update.record.is_string()
+        && update.ttl == Ttl::Keep
+        && checks.is_empty()
+        && writes.is_empty()
 }
 
 fn field_count(record: &Record) -> usize {
@@ -193,15 +224,88 @@ fn pack_step(
     layout: Option<usize>,
     more_options: Option<impl FnOnce(&mut Options<'_>)>,
 ) {
-    let (version, changes): (_, Changes<'_>) = match &step.action {
-        Action::Update(update) => (update.record.version(), step.changes(update).collect()),
-        Action::Keep | Action::Expire(_) | Action::Delete => (None, Changes::new()),
-    };
-    let set = || changes.iter().filter_map(|&(name, value)| Some((name, value?)));
-    let expected = &step.expected.record;
+    let (expected, written) = (&step.expected.record, Written::by(step));
     let value_count = layout.map_or(1, |_| field_count(expected));
-    let packer = runs.begin(2 + value_count + 2 * (usize::from(version.is_some()) + set().count()));
+    let packer = runs.begin(2 + value_count + written.item_count());
     packer.integer(layout.unwrap_or(VERSION_ALONE) as u64);
+    pack_options(packer, step, &written, more_options);
+    expected.version().iter().for_each(|version| _ = packer.text(version.to_bytes()));
+    if layout.is_some() {
+        expected.fields().for_each(|(_, value)| _ = packer.text(value));
+    }
+    written.pack(packer);
+}
+
+/// If it `is_compared` already, the script is not told what to expect. If its new string is staged, the script
+/// is told the place of that key instead.
+fn pack_string_step(
+    runs: &mut Runs<'_>,
+    step: &Step,
+    is_swap: bool,
+    is_compared: bool,
+    staged_at: Option<u64>,
+    more_options: Option<impl FnOnce(&mut Options<'_>)>,
+) {
+    let (expected, written) = (&step.expected.record, Written::by(step));
+    let packer = runs.begin(3 + written.item_count()).signed(if is_swap { SWAP } else { STRING });
+    pack_options(packer, step, &written, more_options);
+    match expected.as_string() {
+        _ if is_compared => packer.integer(0),
+        Some(bytes) => packer.text(bytes),
+        None => packer.boolean(expected.is_other_type()),
+    };
+    match staged_at {
+        Some(place) => _ = packer.integer(place),
+        None => written.pack(packer),
+    }
+}
+
+/// What a step stores.
+#[derive(Default)]
+struct Written<'a> {
+    string: Option<&'a [u8]>,
+    version: Option<Version>,
+    changes: Changes<'a>,
+}
+
+impl<'a> Written<'a> {
+    #[inline]
+    fn by(step: &'a Step) -> Self {
+        let Action::Update(update) = &step.action else { return Self::default() };
+        match update.record.as_string() {
+            None => Self {
+                string: None,
+                version: update.record.version(),
+                changes: step.changes(update).collect(),
+            },
+            string => Self { string, ..Self::default() },
+        }
+    }
+
+    fn set_fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.changes.iter().filter_map(|&(name, value)| Some((name, value?)))
+    }
+
+    fn item_count(&self) -> usize {
+        let fields = usize::from(self.version.is_some()) + self.set_fields().count();
+        usize::from(self.string.is_some()) + 2 * fields
+    }
+
+    fn pack(&self, packer: &mut Packer) {
+        self.string.iter().for_each(|bytes| _ = packer.text(bytes));
+        if let Some(version) = self.version {
+            packer.text(Record::VERSION_FIELD).text(version.to_bytes());
+        }
+        self.set_fields().for_each(|(name, value)| _ = packer.text(name).text(value));
+    }
+}
+
+fn pack_options(
+    packer: &mut Packer,
+    step: &Step,
+    written: &Written<'_>,
+    more_options: Option<impl FnOnce(&mut Options<'_>)>,
+) {
     packer.options(|options| {
         if let Some(add) = more_options {
             add(options);
@@ -210,29 +314,19 @@ fn pack_step(
             options.add("turn").integer(turn.get());
             options.flag("ends_turn", step.ends_turn);
         }
-        pack_action(options, &step.action, &changes);
+        match &step.action {
+            Action::Keep | Action::Expire(_) => {}
+            Action::Update(update) => {
+                options.flag("replace", update.replace && written.string.is_none())
+            }
+            Action::Delete => options.flag("delete", true),
+        }
+        let removed = written.changes.iter().filter(|(_, value)| value.is_none());
+        if let count @ 1.. = removed.clone().count() {
+            removed.fold(options.add("remove").array(count), |names, (name, _)| names.text(name));
+        }
+        if step.action.ttl() != Ttl::Keep {
+            options.add("ttl").ttl(step.action.ttl());
+        }
     });
-    expected.version().iter().for_each(|version| _ = packer.text(version.to_bytes()));
-    if layout.is_some() {
-        expected.fields().for_each(|(_, value)| _ = packer.text(value));
-    }
-    if let Some(version) = version {
-        packer.text(Record::VERSION_FIELD).text(version.to_bytes());
-    }
-    set().for_each(|(name, value)| _ = packer.text(name).text(value));
-}
-
-fn pack_action(options: &mut Options<'_>, action: &Action, changes: &Changes<'_>) {
-    match action {
-        Action::Keep | Action::Expire(_) => {}
-        Action::Update(update) => options.flag("replace", update.replace),
-        Action::Delete => options.flag("delete", true),
-    }
-    let removed = changes.iter().filter(|(_, value)| value.is_none());
-    if let count @ 1.. = removed.clone().count() {
-        removed.fold(options.add("remove").array(count), |names, (name, _)| names.text(name));
-    }
-    if action.ttl() != Ttl::Keep {
-        options.add("ttl").ttl(action.ttl());
-    }
 }

@@ -22,6 +22,7 @@ use tokio::time::Instant;
 
 use super::capacity::MOST_ARGUMENTS;
 use super::errors::unknown;
+use super::precheck::Staged;
 use super::receipt::{Receipt, Stamp, lifetime};
 use crate::client::errors::{Reason, Rejection};
 use crate::client::resp::{Commands, List, Reply};
@@ -92,6 +93,7 @@ pub(super) trait ScriptRequest: Sync + Sized {
 pub(super) struct Known<'a> {
     /// The keys, in order, whose records are known to be as expected.
     compared: &'a [&'a Key],
+    staged: &'a [Staged<'a>],
     other_keys: OtherKeys<'a>,
 }
 
@@ -111,6 +113,7 @@ pub(super) fn call<'r, R: ScriptRequest + 'r>(
     Envelope { topology, receipt, stamp, deadline, with_source }: Envelope<'_>,
     requests: impl Iterator<Item = &'r R> + Clone,
     compared: &'r [&'r Key],
+    staged: &'r [Staged<'r>],
 ) {
     // Without a stamp the call only opens the receipt, and needs no requests.
     let requests = requests.filter(|_| receipt.stamp.is_some());
@@ -121,7 +124,7 @@ pub(super) fn call<'r, R: ScriptRequest + 'r>(
         request.shared_checks().for_each(|(number, check)| shared.add(check, index, number));
     }
     shared.retain(|key| topology.slot_of(key) == receipt.slot);
-    let mut known = Known { compared, other_keys: OtherKeys::after(key_count + 2) };
+    let mut known = Known { compared, staged, other_keys: OtherKeys::after(key_count + 2) };
     shared.pack(&mut packer, &mut known.other_keys);
     let (shared_len, shared_key_count) = (packer.as_bytes().len(), known.other_keys.keys.len());
     R::pack(requests.clone(), &mut known, &mut packer);

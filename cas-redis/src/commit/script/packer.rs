@@ -83,6 +83,11 @@ impl Packer {
         self
     }
 
+    pub(super) fn signed(&mut self, value: i64) -> &mut Self {
+        let _ = encode::write_sint(&mut self.0, value);
+        self
+    }
+
     pub(super) fn float(&mut self, value: f64) -> &mut Self {
         let _ = encode::write_f64(&mut self.0, value);
         self

@@ -137,3 +137,9 @@ local function failure(request, wrote, place, problem)
   return { request, wrote and BROKEN or FAILED, KEYS[place], text }
 end
 
+-- What a key holds, for a reply: the fields of a hash, a string, or else an error.
+local function record_at(key)
+  local fields = try('HGETALL', key)
+  return fields.err and try('GET', key) or fields
+end
+

@@ -3,9 +3,10 @@
 -- Requests  three lists. The first has the items of every step, since a table for each would cost the
 --           server a fifth more. A step that begins at `at` has:
 local LAST = 0 -- the place of its last item
-local LAYOUT = 1 -- the place of its layout in the second list, VERSION_ALONE, or false for no check
+local LAYOUT = 1 -- the place of its layout in the second list, one of those below, or false for no check
 local OPTIONS = 2 -- its options, or false
-local VALUES = 2 -- after this, the values that its layout expects, and then field, value, ... to set
+local VALUES = 2 -- after this, the values that its layout expects, and then field, value, ... to
+                 -- set, or else one string to set or the place of a key that has it
 --
 -- Layout    places     for each field of the expected record, where its value is among the values
 --           size       how many there are
@@ -30,6 +31,10 @@ local VALUES = 2 -- after this, the values that its layout expects, and then fie
 
 -- For a step whose one value is the version that must be stored. No other field is compared.
 local VERSION_ALONE = 0
+-- For a step whose one value is the string that must be stored: false for none, true for a key of another
+-- type, or 0 if the client has compared it. A SWAP is a whole commit that only replaces one string.
+local STRING = -1
+local SWAP = -2
 
 -- After these two come the places of the commit's first and last keys, whose records are in the reply.
 local CONFLICT = 3
@@ -67,7 +72,7 @@ local function commit_runner(items, layouts, extras, turns)
 
   local function first_to_set(at)
     local place = items[at + LAYOUT]
-    return at + VALUES + 1 + (place == VERSION_ALONE and 1 or place and layouts[place].size or 0)
+    return at + VALUES + 1 + (not place and 0 or place <= VERSION_ALONE and 1 or layouts[place].size)
   end
 
   local function is_held(place, at, options)
@@ -86,11 +91,24 @@ local function commit_runner(items, layouts, extras, turns)
     return stored
   end
 
+  local function compare_string(place, expected)
+    if expected == 0 then
+      -- This fails now, and not halfway through the commit, if the user may not move a staged string.
+      if quoted_stamp ~= NO_RECEIPT then call('RENAME', receipt, receipt) end
+      return
+    end
+    local stored = try('GET', KEYS[place])
+    if type(stored) == 'table' then stored = stored.err:find('WRONGTYPE', 1, true) and true or call('GET', KEYS[place]) end
+    found[place] = stored == true and { '_version', 'WRONGTYPE' } or stored or NONE
+    return stored ~= expected and CONFLICT or nil
+  end
+
   -- Gives CONFLICT, DRIFTED, or nothing if the record is just as expected.
   local function compare(place, at)
     local layout, values = layouts[items[at + LAYOUT]], at + VALUES
     if not layout then
       if not items[at + LAYOUT] then return end
+      if items[at + LAYOUT] ~= VERSION_ALONE then return compare_string(place, items[values + 1]) end
       local version = try('HMGET', KEYS[place], '_version')
       if version[1] == items[values + 1] then return end
       if version.err and not version.err:find('WRONGTYPE', 1, true) then call('HMGET', KEYS[place], '_version') end
@@ -123,7 +141,19 @@ local function commit_runner(items, layouts, extras, turns)
     local key, from, to = KEYS[place], first_to_set(at), items[at + LAST]
     -- Set before removing: a key that vanishes for a moment loses its expiry, or in a migrating slot
     -- its life.
-    if to - from >= CHUNK then
+    if from == to and type(items[to]) == 'number' then
+      local left = call('PTTL', key)
+      call('RENAME', KEYS[items[to]], key)
+      progress.wrote = true
+      if left >= 0 then call('PEXPIRE', key, string.format('%d', math.max(left, 1))) end
+    elseif from == to then
+      call('SET', key, items[to], 'KEEPTTL')
+      progress.wrote = true
+    elseif options.replace and items[at + LAYOUT] == STRING then
+      call('DEL', key)
+      found[place], progress.wrote = NONE, true
+      call_in_chunks('HSET', key, items, from, to)
+    elseif to - from >= CHUNK then
       call_in_chunks('HSET', key, items, from, to)
     elseif from <= to then
       call('HSET', key, unpack(items, from, to))

@@ -83,6 +83,6 @@ end
 return once(run_requests, function(reply, notes)
   for _, note in ipairs(notes) do
     local _, code, _, first, last = unpack(note)
-    for place = first, code == GRANTED and last or -1 do reply[#reply + 1] = try('HGETALL', KEYS[place]) end
+    for place = first, code == GRANTED and last or -1 do reply[#reply + 1] = record_at(KEYS[place]) end
   end
 end)

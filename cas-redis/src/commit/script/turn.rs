@@ -8,7 +8,7 @@ use cas_core::{Key, Result};
 use super::notes::Note;
 use super::packer::Packer;
 use super::{Known, ScriptRequest, ScriptSource};
-use crate::client::read::record_from;
+use crate::client::read::record_as;
 use crate::client::resp::List;
 use crate::commit::time::millis;
 
@@ -80,7 +80,9 @@ impl ScriptRequest for TurnRequest {
             GRANTED => {
                 let (behind, _first, last) = (number()?, number()?, number()?);
                 let keys = if last == 0 { &[] } else { &self.keys[..] };
-                let read = keys.iter().map(|key| Some(record_from(key, records.next()?)));
+                let read = keys
+                    .iter()
+                    .map(|key| Some(record_as(key, key.is_for_string(), records.next()?)));
                 // The turn stands even if a record cannot be read. The caller's own read finds out why.
                 let records = read.collect::<Option<Vec<_>>>()?.into_iter().collect::<Result<_>>();
                 TurnOutcome::Granted { behind, records: records.unwrap_or_default() }

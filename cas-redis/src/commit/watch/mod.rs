@@ -26,7 +26,7 @@ use super::time::pause;
 use super::{RequestBatch, replicated};
 use crate::client::clock::{millis_in, time_by_expiry};
 use crate::client::errors::{Reason, Rejection, garbled};
-use crate::client::read::record_from;
+use crate::client::read::{command_for, record_as};
 use crate::client::resp::{Commands, Replies, Reply};
 use crate::client::topology::{Link, Node};
 use extras::{Answers, Questions};
@@ -129,7 +129,8 @@ impl RequestBatch<'_, Commit> {
         opening.iter().chain([&turns]).try_for_each(|&reply| accept(reply, commit.key()))?;
         let record = |(step, &reply): (&Step, &Reply<'_>)| match Rejection::of(reply) {
             Some(rejection) if rejection.reason == Reason::WrongType => Ok(Record::other_type()),
-            _ => accept(reply, &step.key).and_then(|()| record_from(&step.key, reply)),
+            _ => accept(reply, &step.key)
+                .and_then(|()| record_as(&step.key, step.reads_string(), reply)),
         };
         let records = commit.steps.iter().zip(records).map(record).collect::<Result<_>>()?;
         answers.iter().zip(questions.keys()).try_for_each(|(&reply, key)| accept(reply, key))?;
@@ -271,7 +272,7 @@ impl Try<'_> {
         self.questions.add_guards(&mut watch);
         watching.read(&mut pipeline);
         for step in steps {
-            pipeline.cmd("HGETALL").arg(step.key.as_str());
+            pipeline.cmd(command_for(step.reads_string())).arg(step.key.as_str());
         }
         let mut commands = Commands::from(&pipeline);
         self.questions.ask(&mut commands);

@@ -12,7 +12,18 @@ pub(super) fn apply(pipeline: &mut Pipeline, commit: &Commit, records: &[Record]
     for (step, old) in commit.steps.iter().zip(records) {
         match &step.action {
             Action::Keep | Action::Expire(_) => {}
-            Action::Update(update) => change_fields(pipeline, step, update, old),
+            Action::Update(update) => match update.record.as_string() {
+                Some(bytes) => _ = pipeline.cmd("SET").arg((step.key.as_str(), bytes, "KEEPTTL")),
+                None if old.is_string() => {
+                    change_fields(
+                        pipeline.cmd("DEL").arg(step.key.as_str()),
+                        step,
+                        update,
+                        &Record::default(),
+                    );
+                }
+                None => change_fields(pipeline, step, update, old),
+            },
             Action::Delete => _ = pipeline.cmd("DEL").arg(step.key.as_str()),
         }
         expire(pipeline, step.key.as_str(), step.action.ttl());

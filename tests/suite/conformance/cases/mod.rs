@@ -35,6 +35,7 @@ pub mod requests;
 pub mod scan;
 pub mod serializability;
 pub mod stats;
+pub mod strings;
 pub mod transactions;
 pub mod trusting;
 pub mod turns;

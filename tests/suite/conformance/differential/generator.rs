@@ -19,7 +19,8 @@ pub const MEMBERS: [&[u8]; 4] = [b"a", b"a\0", b"b", b"\xff"];
 
 pub struct Generator {
     pub random: Rng,
-    pub records: [Key; 3],
+    /// Three hashes and two strings.
+    pub records: [Key; 5],
     /// A hash that is no record.
     pub hash: Key,
     /// A sorted set in the order of its members.
@@ -45,7 +46,7 @@ impl Generator {
         };
         Self {
             random: Rng::with_seed(seed),
-            records: ["0", "1", "2"].map(key),
+            records: [key("0"), key("1"), key("2"), key("3").for_string(), key("4").for_string()],
             hash: key("hash"),
             ordered: key("ordered"),
             timed: key("timed"),
@@ -65,7 +66,7 @@ impl Generator {
     pub fn some_records(&mut self, least: usize) -> Vec<Key> {
         let mut keys = self.records.to_vec();
         self.random.shuffle(&mut keys);
-        keys.truncate(self.random.usize(least..=keys.len()));
+        keys.truncate(self.random.usize(least..=3));
         keys
     }
 
@@ -99,6 +100,8 @@ impl Generator {
         let version = Some(self.version());
         let record = match self.random.u8(..16) {
             0 => Record::default(),
+            roll if key.is_for_string() && roll < 3 => Record::string(self.value()),
+            _ if key.is_for_string() => stored,
             1 => self.changed(&stored, &FIELDS, version),
             2..5 => self.changed(&stored, &FIELDS, None),
             _ => stored,
@@ -111,6 +114,9 @@ impl Generator {
             0 => Action::Keep,
             1 => Action::Delete,
             2 if !record.is_absent() && ttl != Ttl::Keep => Action::Expire(ttl),
+            _ if key.is_for_string() => {
+                Action::Update(Update { record: Record::string(self.value()), replace, ttl })
+            }
             _ => {
                 let (base, version) =
                     (if replace { Record::default() } else { record.clone() }, self.version());
@@ -141,6 +147,7 @@ impl Generator {
     /// Without `may_have_token`, it is fit to be shared.
     pub fn check(&mut self, may_have_token: bool) -> Check {
         let (member, record) = (self.one_of(MEMBERS).to_vec(), self.one_of(self.records.clone()));
+        let hashed = self.one_of(self.records[..3].to_vec());
         let (stream, group) = (self.feed.stream.clone(), self.feed.group.clone());
         let (key, predicate) = match self.random.u8(..8) {
             0 => {
@@ -148,10 +155,10 @@ impl Generator {
                     self.one_of(FIELDS).into(),
                     self.one_of([None, Some(b"".into()), Some(b"1".into())]),
                 );
-                (self.one_of([self.hash.clone(), record]), Predicate::FieldIs { field, value })
+                (self.one_of([self.hash.clone(), hashed]), Predicate::FieldIs { field, value })
             }
             1 => {
-                (record, Predicate::HasOnlyFields(["_version", "a", "b"].map(String::from).into()))
+                (hashed, Predicate::HasOnlyFields(["_version", "a", "b"].map(String::from).into()))
             }
             2 => (self.ordered.clone(), Predicate::HasMember(member)),
             3 => (self.timed.clone(), Predicate::IsDue(member)),

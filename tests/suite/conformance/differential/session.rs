@@ -116,7 +116,7 @@ impl<'a> Session<'a> {
 
     async fn edit(&mut self) {
         let key = self.generator.some_records(1).remove(0);
-        if !self.read(&key).await.is_absent() {
+        if !key.is_for_string() && !self.read(&key).await.is_absent() {
             let write = self.generator.edit(key);
             self.send(&[Commit { writes: vec![write], ..Commit::new([], deadline()) }]).await;
         }

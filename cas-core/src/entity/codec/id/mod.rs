@@ -27,7 +27,7 @@ use super::guard::Notes;
 use super::text::PlainSerializer;
 use super::{Buffer, MAX_KEY_LEN, Text};
 use crate::entity::{IdPart, Schema, Versioned};
-use crate::model::{Key, Namespace, Result};
+use crate::model::{Key, KeyForm, Namespace, Result};
 use key_bytes::{KeyBytes, push};
 
 /// The key of the entity with `id`, in its partition.
@@ -36,7 +36,7 @@ pub(crate) fn key_in<T: Versioned>(namespace: &Namespace, id: &T::Id<'_>) -> Res
     if namespace.partitions().is_none() {
         return key_of::<T>(namespace.untagged(), id);
     }
-    let key = namespace.key(key_of::<T>("", id)?.as_str()).with_ids(ids_in::<T>);
+    let key = namespace.key(key_of::<T>("", id)?.as_str()).of_form(key_form::<T>());
     // Spelling it again finds the part that makes it too long.
     if key.as_str().len() > MAX_KEY_LEN {
         key_of::<T>(namespace.prefix_of(&key), id)
@@ -59,11 +59,16 @@ pub(crate) fn key_of<T: Versioned>(namespace: &str, id: &T::Id<'_>) -> Result<Ke
             .map_err(|(part, cause)| writer.refuse(part, cause))?;
     }
     let text = str::from_utf8(&key).expect("invalid UTF-8 was escaped or refused");
-    Ok(Key::new(text).with_ids(ids_in::<T>))
+    Ok(Key::new(text).of_form(key_form::<T>()))
+}
+
+#[inline]
+pub(crate) const fn key_form<T: Versioned>() -> &'static KeyForm {
+    const { &KeyForm { find_ids: ids_in::<T>, is_string: T::SCHEMA.is_string } }
 }
 
 /// The text of each id field in `key`, which is a key of `T` in any namespace.
-pub(crate) fn ids_in<T: Versioned>(key: &str) -> Option<Vec<&str>> {
+fn ids_in<T: Versioned>(key: &str) -> Option<Vec<&str>> {
     let (schema, start) = (&T::SCHEMA, keys_begin::<T>(""));
     // The namespace is not known here, so the name may begin after any colon.
     let after_colons = key.match_indices(':').map(|(at, _)| &key[at + 1..]);
