@@ -18,6 +18,7 @@ in_both_modes!(
     a_build_begins_again_after_a_failover_that_loses_its_entries,
     a_full_server_stops_a_build_and_still_deletes,
     a_claim_by_watch_yields_to_a_rival_and_to_no_other_write,
+    a_query_of_a_later_schema_leaves_the_entry_of_a_write_that_overtakes_it,
 );
 
 const HOUR: Expiry = Expiry::After(Duration::from_secs(3600));
@@ -213,4 +214,35 @@ async fn a_claim_by_watch_yields_to_a_rival_and_to_no_other_write(rivals_mode: M
         trap.release();
     };
     fails(join(ours.create(user(4, "Cy")), claim).await.0, ErrorKind::Duplicate, &[]);
+}
+
+async fn a_query_of_a_later_schema_leaves_the_entry_of_a_write_that_overtakes_it(mode: Mode) {
+    #[derive(Versioned, Clone, Debug)]
+    #[versioned(prefix = "user", schema = 2, upgrade = shout)]
+    struct Shouted {
+        id: u64,
+        #[versioned(unique)]
+        name: String,
+    }
+
+    fn shout(upgrade: &mut cas_core::Upgrade<'_>) -> cas_core::Result<()> {
+        upgrade.set("name", &upgrade.get::<String>("name")?.to_uppercase())
+    }
+
+    let Rig { server, proxy, store, .. } = Rig::start(mode).await;
+    let users = mode.connect(&server.url()).await.repository::<User>();
+    users.create(user(1, "ADA")).await.unwrap();
+    let shouted = store.repository::<Shouted>();
+    shouted.prepare().await.unwrap();
+
+    let reads_user = |it: &Request| it.name() == "HGETALL" && it.contains("user:1");
+    let stalled = proxy.once(reads_user, Fault::StallRequest);
+    let overtake = async {
+        stalled.fired().await;
+        users.modify(&1, |it| it.name = "bo".into()).await.unwrap();
+        stalled.release();
+    };
+    join(shouted.find(Shouted::INDEXES.name.eq("ADA")).first(), overtake).await.0.unwrap();
+    assert!(shouted.find(Shouted::INDEXES.name.eq("BO")).first().await.unwrap().is_some());
+    assert!(users.find(User::INDEXES.name.eq("bo")).first().await.unwrap().is_some());
 }

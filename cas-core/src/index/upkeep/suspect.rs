@@ -8,7 +8,7 @@ use crate::backend::{Action, Check, Commit, Expected, Guard, Operation, Predicat
 use crate::entity::IndexId;
 use crate::index::entry::{Entries, IndexEntry};
 use crate::index::roles::Reliance;
-use crate::index::status::{Listing, Trust};
+use crate::index::status::{Listing, Status, Trust};
 use crate::index::view::SiteView;
 use crate::index::write::{Move, Reindex};
 use crate::kernel::Extras;
@@ -64,6 +64,19 @@ impl SiteView {
             Reliance { listing: Listing::Index(_), .. } => None,
         })
     }
+
+    /// Checks that no earlier schema has written since this view found its indexes fit to share. Otherwise an
+    /// entry that looks wrong may be right for that schema, and must not be replaced.
+    fn still_shares_as_seen(&self) -> impl Iterator<Item = Check> {
+        let is_relied_on = |own: &&Reliance| {
+            matches!(own.listing, Listing::Schema(..)) && own.trust == Trust::Built
+        };
+        self.roles.own.iter().filter(is_relied_on).map(|own| {
+            let (field, value) = (own.listing.field().into(), Some(Status::BUILT.into()));
+            let predicate = Predicate::FieldIs { field, value };
+            Check { key: self.site.status.clone(), predicate, guard: Guard::OwnKey }
+        })
+    }
 }
 
 impl Suspect {
@@ -117,7 +130,11 @@ impl Suspect {
             mending.commit = Some(self.leave(view, index, id, note, deadline));
             mending.leaves_index = true;
         } else if is_wrong || !is_only_checked {
-            mending.commit = Some(self.reindex(view, note, after, deadline));
+            let mut commit = self.reindex(view, note, after, deadline);
+            if is_upgraded && is_wrong {
+                commit.checks.extend(view.still_shares_as_seen());
+            }
+            mending.commit = Some(commit);
         }
         mending
     }
