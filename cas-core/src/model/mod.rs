@@ -36,7 +36,7 @@ pub use settings::Settings;
 pub(crate) use settings::{DEFAULT_ENTITY_SIZE, MAX_COMMIT_ITEMS, MAX_COMMIT_SIZE};
 pub(crate) use stats::CallStats;
 pub use stats::{ErrorCounts, Stats};
-pub(crate) use string::{push_version, split_version};
+pub(crate) use string::{header_of, split_version};
 pub(crate) use text_form::serde_as_text;
 pub use ttl::Ttl;
 pub use version::{Stored, Version};

@@ -16,10 +16,12 @@ pub(crate) fn split_version(bytes: &[u8]) -> Option<(Version, &[u8])> {
     Some((Version::new(u64::from_be_bytes(*number), u64::from_be_bytes(*nonce)), rest))
 }
 
-/// Begins a string at `version`.
+/// What a string at `version` begins with.
 #[inline]
-pub(crate) fn push_version(version: Version, out: &mut impl Extend<u8>) {
-    out.extend(MAGIC);
-    out.extend(version.number().to_be_bytes());
-    out.extend(version.nonce().to_be_bytes());
+pub(crate) fn header_of(version: Version) -> [u8; 18] {
+    let mut header = [0; 18];
+    header[..2].copy_from_slice(&MAGIC);
+    header[2..10].copy_from_slice(&version.number().to_be_bytes());
+    header[10..].copy_from_slice(&version.nonce().to_be_bytes());
+    header
 }

@@ -40,7 +40,11 @@ impl Reader<'_> {
     ) -> Result<A::Value> {
         let (spec, notes) = (&T::SCHEMA.fields[index], Notes::default());
         let (name, value) = match &mut self.source {
-            StoredFields::Sequence(rest) => (spec.name, F::take::<A>(rest, &notes)),
+            StoredFields::Sequence(rest) => {
+                let (before, value) = (rest.len(), F::take::<A>(rest, &notes));
+                self.lengths.push((before - rest.len()) as u32);
+                (spec.name, value)
+            }
             &mut StoredFields::Named(fields, ref places) => {
                 let found = match const { is_wide(&T::SCHEMA) } && spec.aliases.is_empty() {
                     true => places[index].and_then(|at| Some((spec.name, fields.value_at(at)?))),

@@ -5,7 +5,7 @@ use std::borrow::Borrow;
 use super::baseline::Baseline;
 use super::decode::id_fields;
 use super::flatten::{Parts, Transition};
-use super::reader::Reader;
+use super::reader::{FieldLengths, Reader};
 use super::room::room_for;
 use super::unpacked::Unpacked;
 use super::writer::{Origin, Writer};
@@ -34,6 +34,7 @@ pub(crate) struct Draft {
     foreign: bool,
     /// The members of the old value's flattened fields.
     parts: Option<Box<Parts>>,
+    lengths: FieldLengths,
 }
 
 impl Draft {
@@ -55,14 +56,15 @@ impl Draft {
         // Without its members, the old value can still be replaced.
         let parts = const { T::SCHEMA.flattens() }
             .then(|| Parts::of(key, &old, usize::MAX).ok().map(Box::new));
-        let baseline = Baseline::of(&old)?;
-        Ok((Self { origin, baseline, unpacked, foreign, parts: parts.flatten() }, Some(old)))
+        let (baseline, parts, lengths) = (Baseline::of(&old)?, parts.flatten(), reader.lengths);
+        Ok((Self { origin, baseline, unpacked, foreign, parts, lengths }, Some(old)))
     }
 
     /// Starts from nothing, to replace a record that does not decode.
     pub(crate) fn blind() -> Self {
-        let baseline = Baseline::default();
-        Self { origin: Origin::Unknown, baseline, unpacked: None, foreign: false, parts: None }
+        let (origin, baseline, lengths) =
+            (Origin::Unknown, Baseline::default(), FieldLengths::new());
+        Self { origin, baseline, unpacked: None, foreign: false, parts: None, lengths }
     }
 
     /// The hash fields that an upgrade function has read or written.
@@ -91,6 +93,9 @@ impl Draft {
         let mut writer =
             Writer::new(schema, key, self.origin, stored, &mut self.baseline, room_for(limit));
         (writer.foreign, writer.renew) = (self.foreign, renew);
+        if let Layout::Bincode { .. } = schema.layout {
+            writer.reuse_sequence(&self.lengths);
+        }
         new.__visit(&mut writer)?;
         if writer.id_changed && key_of::<T>(namespace, new.id().borrow())? != *key {
             let message = format!("the id in {} must stay the id in the key", id_fields(schema));

@@ -1,6 +1,7 @@
 //! The bytes of a packed entity, which are one hash field or a string.
 
 use super::flaw::Flaw;
+use super::string::BincodeString;
 use super::{Buffer, PACKED_FIELD, json_text};
 use crate::entity::FieldSpec;
 use crate::model::{Error, ErrorKind, Key, Record};
@@ -8,6 +9,12 @@ use crate::model::{Error, ErrorKind, Key, Record};
 /// The bytes of a packed entity.
 pub(super) fn packed(record: &Record) -> Result<&[u8], Flaw> {
     record.as_string().or_else(|| record.get(PACKED_FIELD)).ok_or(Flaw::Missing)
+}
+
+/// The fields of an entity that is packed in bincode.
+#[inline]
+pub(super) fn sequence(record: &Record) -> Result<&[u8], Flaw> {
+    BincodeString::of(record).map_or_else(|| packed(record), |it| Ok(it.fields))
 }
 
 #[cold]

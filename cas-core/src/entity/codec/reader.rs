@@ -1,8 +1,7 @@
 //! The state of one read of a record. The methods that need the entity's type are in `decode`.
 
 use super::flatten::Parts;
-use super::packed::{packed, unreadable_pack};
-use super::string::BincodeString;
+use super::packed::{sequence, unreadable_pack};
 use crate::entity::{Layout, Schema};
 use crate::model::{Key, Record, Result};
 
@@ -17,7 +16,11 @@ pub struct Reader<'a> {
     pub(super) foreign: bool,
     /// The members of the open flattened fields so far, which later ones are not shown.
     pub(super) taken: Option<Parts>,
+    pub(super) lengths: FieldLengths,
 }
+
+/// How many bytes each field takes in an entity that is packed in bincode.
+pub(super) type FieldLengths = smallvec::SmallVec<[u32; 8]>;
 
 #[derive(Debug)]
 pub(super) enum StoredFields<'a> {
@@ -41,12 +44,11 @@ impl<'a> Reader<'a> {
                 if is_wide(schema) { places(schema, fields) } else { Vec::new() },
             ),
             Layout::Bincode { .. } => {
-                let bytes =
-                    BincodeString::of(fields).map_or_else(|| packed(fields), |it| Ok(it.fields));
-                StoredFields::Sequence(bytes.map_err(|flaw| unreadable_pack(key, flaw))?)
+                StoredFields::Sequence(sequence(fields).map_err(|flaw| unreadable_pack(key, flaw))?)
             }
         };
-        Ok(Self { schema, namespace, key, source, filled_gaps: false, foreign: false, taken: None })
+        let (filled_gaps, foreign, lengths) = (false, false, FieldLengths::new());
+        Ok(Self { schema, namespace, key, source, filled_gaps, foreign, taken: None, lengths })
     }
 
     /// Whether a field came from its default or from the key, so that a write has to store it.

@@ -6,7 +6,7 @@
 
 use super::{Buffer, PACKED_FIELD, SHAPE_FIELD};
 use crate::entity::{Layout, Schema};
-use crate::model::{Error, ErrorKind, Key, Patch, Record, Version, push_version, split_version};
+use crate::model::{Error, ErrorKind, Key, Patch, Record, Version, header_of, split_version};
 
 /// What follows the version in a string of bincode.
 pub(super) struct BincodeString<'a> {
@@ -50,8 +50,7 @@ pub(crate) fn packed_string(schema: &Schema, patch: &Patch, version: Version) ->
     let packed = patch.changes().find(|(name, _)| *name == PACKED_FIELD.as_bytes());
     let packed = packed.and_then(|(_, value)| value).unwrap_or_default();
     let Layout::Bincode { fingerprint } = schema.layout else { return Record::string(packed) };
-    let mut bytes = Buffer::new();
-    push_version(version, &mut bytes);
+    let mut bytes = Buffer::from_slice(&header_of(version));
     bytes.extend_from_slice(&bits_of(fingerprint).to_be_bytes());
     bytes.extend_from_slice(&schema.number.to_be_bytes());
     bytes.extend_from_slice(packed);

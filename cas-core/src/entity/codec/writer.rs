@@ -4,6 +4,7 @@ use super::adapter::{Adapter, Through};
 use super::baseline::Baseline;
 use super::flaw::Flaw;
 use super::format::{FieldVisitor, Format, Presence};
+use super::packed::sequence;
 use super::rules::Rules;
 use super::shape::Shape;
 use super::spelling::bool_like;
@@ -11,6 +12,9 @@ use super::stray;
 use super::{Buffer, PACKED_FIELD};
 use crate::entity::{FieldSpec, Layout, Schema};
 use crate::model::{Key, Patch, Record, Result};
+
+/// The bytes by which most updates of packed bincode grow at most.
+const ROOM_TO_GROW: usize = 32;
 
 /// What the new value replaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +45,8 @@ pub(super) struct Writer<'a> {
     patch: Patch,
     /// The fields so far of an entity packed in bincode.
     sequence: Vec<u8>,
+    /// Its stored fields that are still to come, and the length of each.
+    old_sequence: (&'a [u8], &'a [u32]),
 }
 
 impl<'a> Writer<'a> {
@@ -66,7 +72,22 @@ impl<'a> Writer<'a> {
             room,
             patch: Patch::default(),
             sequence: Vec::new(),
+            old_sequence: (&[], &[]),
         }
+    }
+
+    /// Has each unchanged field of packed bincode copied, and not encoded and read back again.
+    #[inline]
+    pub fn reuse_sequence(&mut self, lengths: &'a [u32]) {
+        let stored = sequence(self.stored).unwrap_or_default();
+        self.old_sequence = (stored, lengths);
+        self.sequence.reserve(stored.len() + ROOM_TO_GROW);
+    }
+
+    #[inline]
+    fn next_in_old_sequence(&mut self) -> Option<&'a [u8]> {
+        let (bytes, lengths) = &mut self.old_sequence;
+        bytes.split_off(..*lengths.split_off_first()? as usize)
     }
 
     #[inline]
@@ -174,6 +195,11 @@ impl FieldVisitor for Writer<'_> {
         let (key, spec) = (self.key, &self.schema.fields[index]);
         let refuse = |flaw: Flaw| flaw.unstorable::<A::Value>(key, spec.name);
         let changed = self.baseline.next_differs(&Through::<A>(value));
+        if let Some(stored) = self.next_in_old_sequence().filter(|_| !changed) {
+            self.room = self.room.saturating_sub(stored.len());
+            self.sequence.extend_from_slice(stored);
+            return Ok(());
+        }
         if self.needs(index, changed) {
             return self.write::<F, A>(spec, value, &rules).map_err(refuse);
         }
