@@ -15,11 +15,13 @@ use crate::model::{Error, ErrorKind, Key};
 const MOST_NOTES: usize = 1 << 16;
 const MOST_GATES: usize = 1 << 12;
 
+/// The key of a site's entries, and the start of a span of marks.
+type GatePlace = (Key, Vec<u8>);
+
 #[derive(Default)]
 pub(super) struct IndexMemory {
     notes: Mutex<HashMap<Key, KnownNote>>,
-    /// By the key of a site's entries, and the start of a span of marks.
-    gates: Mutex<HashMap<(Key, Vec<u8>), Arc<Gate>>>,
+    gates: Mutex<HashMap<GatePlace, Arc<Gate>>>,
     pub findings: Mutex<Preparation>,
 }
 

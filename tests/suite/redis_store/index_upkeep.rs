@@ -10,6 +10,7 @@ use super::rig::*;
 
 in_both_modes!(
     one_scan_serves_every_store_and_no_plain_write_waits_for_it,
+    a_bulk_load_starts_the_build,
     a_build_goes_on_from_where_a_dead_process_left_it,
     a_count_costs_nothing_for_the_expired_entities_of_others,
 );
@@ -50,6 +51,18 @@ async fn one_scan_serves_every_store_and_no_plain_write_waits_for_it(mode: Mode)
         assert_eq!(counted.unwrap(), 51);
     }
     assert!((30..60).contains(&calls(&server, "scan").await));
+}
+
+async fn a_bulk_load_starts_the_build(mode: Mode) {
+    let server = Server::start().await;
+    let visits = mode.connect(&server.url()).await.repository();
+    let next_id = std::cell::Cell::new(0);
+    eventually("the index is built without a query", || async {
+        let first = next_id.replace(next_id.get() + 256);
+        visits.create_many((first..first + 256).map(|id| Visit { id, room: 1 })).await;
+        hash(&server, "_cas:indexes:visit:<id>").await.values().any(|trust| trust == "built")
+    })
+    .await;
 }
 
 async fn a_build_goes_on_from_where_a_dead_process_left_it(mode: Mode) {

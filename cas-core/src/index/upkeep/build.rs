@@ -85,7 +85,7 @@ impl Indexes {
         }
     }
 
-    fn builder(&self) -> BuildResult {
+    pub(super) fn builder(&self) -> BuildResult {
         let mut builder = self.shared.builder.lock();
         let is_under_way = |it: &&BuildResult| it.has_changed().is_ok() && it.borrow().is_none();
         if let Some(under_way) = builder.as_ref().filter(is_under_way) {

@@ -16,6 +16,8 @@ const REST: u32 = 10;
 const LONGEST_SWEEP: Duration = Duration::from_secs(60);
 /// A sweep also records which indexes are in use, and retires others, this often at most.
 const REVIEW_PAUSE: Duration = Duration::from_secs(600);
+/// A store that has created so many entities starts any build that is needed, while that is still short.
+const ARRIVALS_BEFORE_BUILD: usize = 2048;
 
 #[derive(Default)]
 pub(in crate::index) struct SweepSchedule(Mutex<SweepTimes>);
@@ -28,6 +30,8 @@ struct SweepTimes {
     review: Option<Instant>,
     arrivals: usize,
     arrivals_needed: usize,
+    all_arrivals: usize,
+    has_started_build: bool,
 }
 
 impl SweepSchedule {
@@ -35,6 +39,7 @@ impl SweepSchedule {
     pub(super) fn begin_if_due(&self, is_arrival: bool) -> bool {
         let (now, mut times) = (Instant::now(), self.0.lock());
         times.arrivals += usize::from(is_arrival);
+        times.all_arrivals = times.all_arrivals.saturating_add(usize::from(is_arrival));
         let is_due = times.earliest <= Some(now)
             && (times.latest <= Some(now) || times.arrivals >= times.arrivals_needed);
         if is_due {
@@ -51,6 +56,13 @@ impl SweepSchedule {
             times.review = Some(now + REVIEW_PAUSE.min(lifetime / 4));
         }
         is_due
+    }
+
+    /// It is due only once, since a build that fails would otherwise scan the server again and again.
+    pub(super) fn build_if_due(&self) -> bool {
+        let mut times = self.0.lock();
+        times.all_arrivals >= ARRIVALS_BEFORE_BUILD
+            && !std::mem::replace(&mut times.has_started_build, true)
     }
 
     /// Ends a sweep that `began` then, and that found something to do at so many `sites`.

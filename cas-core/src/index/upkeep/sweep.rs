@@ -52,8 +52,11 @@ impl Indexes {
         Ok(self.roots()?.len())
     }
 
-    /// The work that goes with a sweep: catching up, and now and then a review of what is in use.
+    /// The work that goes with a sweep: building, catching up, and now and then a review of what is in use.
     async fn tend(&self, root: &str) -> Result<()> {
+        if self.shared.sweeps.build_if_due() && !self.family.indexes.is_empty() {
+            drop(self.builder());
+        }
         self.catch_up_and_settle(&self.view(root)).await?;
         match self.shared.sweeps.review_if_due(self.context.settings().unused_index_lifetime) {
             true => self.retire_unused().await,

@@ -95,7 +95,8 @@ pub async fn an_entity_with_several_matching_keys_comes_once(scene: &Scene) -> R
     let all = Vec::from_iter((100..220).map(|id| Spread { tags: tags(), ..Spread::new(id, "") }));
     let (players, by_tag) = (spread(scene, all.iter().cloned()).await?, Spread::INDEXES.by_tag);
     let many = Vec::from_iter((0..60).rev().step_by(2).map(|it| format!("t{it:02}")));
-    let cases: [(_, &(dyn Fn(&String) -> bool + Sync)); 5] = [
+    type Matches<'a> = &'a (dyn Fn(&String) -> bool + Sync);
+    let cases: [(_, Matches<'_>); 5] = [
         (by_tag.eq("t07").into(), &|it| it == "t07"),
         (by_tag.any_of(["t09", "t03", "t09"]).into(), &|it| it == "t03" || it == "t09"),
         (by_tag.any_of(&many).into(), &|it| many.contains(it)),
