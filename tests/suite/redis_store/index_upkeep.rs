@@ -119,14 +119,18 @@ async fn entries_of_evicted_entities_never_fill_the_server() {
     let store = Mode::Script.connect(&server.url()).await;
     let visits = store.repository::<Visit>().with_expiry(DAY);
     visits.prepare().await.unwrap();
-    let limit = server.info::<u64>("used_memory").await.unwrap() + (4 << 20);
+    let limit = server.info::<u64>("used_memory").await.unwrap() + (8 << 20);
     server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]).await;
     server.run(&["CONFIG", "SET", "maxmemory", &limit.to_string()]).await;
-    for created in visits.create_many((0..40_000).map(|id| Visit { id, room: 1 })).await {
+    for created in visits.create_many((0..60_000).map(|id| Visit { id, room: 1 })).await {
         // An eviction can take a receipt at just the wrong moment.
         assert!(created.as_ref().err().is_none_or(|it| it.may_have_written()), "{created:?}");
     }
-    let (left, counted) =
-        (keys(&server, "visit:*").await.len() as u64, count(&store, 1).await.unwrap());
-    assert!((1000..20_000).contains(&left) && counted < 3 * left, "{counted} for {left}");
+    // How many are left depends on how far the sweeps lagged, and they may still be catching up.
+    let left = keys(&server, "visit:*").await.len() as u64;
+    assert!(left < 30_000, "only {} were evicted", 60_000 - left);
+    eventually("the count is about right", async || {
+        count(&store, 1).await.unwrap() <= 2 * left + 100
+    })
+    .await;
 }
