@@ -29,9 +29,10 @@
 //! | read and update one | [`Repository`], [`Change`], [`Increment`], [`Expiry`] |
 //! | find entities by their fields, or keep a field unique | [`Repository::find`], [`Index`], [`Query`] |
 //! | update several at once, or publish with an update | [`Transaction`], [`Outbox`] |
-//! | act on what was published, now or later | [`Consumer`], [`Change::publish_after`] |
+//! | check, audit or mirror every change of a type | [`Write`] |
+//! | act on what was published, now or later | [`Consumer::run`], [`Change::publish_after`] |
 //! | follow one as it changes | [`Repository::watch`] |
-//! | retire an upgrade, or keep tenants apart | [`Repository::migrate`], [`StoreHandle::scoped`] |
+//! | retire an upgrade, or keep tenants apart | [`Repository::migrate`], [`StoreHandle::scoped`], [`StoreHandle::purge`] |
 //! | set deadlines and limits | [`RetryPolicy`], [`Settings`] |
 //! | handle failures, and watch for contention | [`Error`], [`Stats`] |
 //! | test an application | [`MemoryStore`], [`Fault`] |
@@ -60,9 +61,9 @@ mod watch;
 
 mod api;
 
-pub use api::{Inspection, MemoryStore, Migration, Repo, Repository};
+pub use api::{AimedFault, Inspection, MemoryStore, Migration, Repo, Repository};
 pub use backend::memory::Fault;
-pub use entity::{Expiry, Field, Increment, Integer, Upgrade, Versioned};
+pub use entity::{Expiry, Field, Increment, Integer, Upgrade, Versioned, Write};
 pub use index::{
     Caseless, Cursor, Index, IndexKeys, Indexable, Narrowed, Nullable, Operand, OperandRange, Page,
     Preparation, Query, Selection, TextKey,
@@ -94,7 +95,8 @@ pub mod __private {
     #[cfg(feature = "bincode")]
     pub use crate::entity::codec::{Bincode, JsonInBincode};
     pub use crate::entity::{
-        Absence, FieldSpec, IdPart, IndexSpec, KeyList, Layout, Schema, Values, encoding_of,
+        Absence, FieldSpec, IdPart, IndexSpec, KeyList, Layout, OnWrite, Schema, Values,
+        encoding_of,
     };
     pub use crate::index::{add_keys, gives_many_keys};
 }

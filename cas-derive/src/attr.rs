@@ -13,7 +13,7 @@ use crate::pattern::Pattern;
 #[rustfmt::skip]
 const STRUCT_OPTIONS: &[&str] = &[
     "prefix", "key", "serde", "rename_all", "ttl", "json", "bincode", "string", "schema", "upgrade",
-    "counter", "trust_version", "index", "unique", "crate",
+    "counter", "trust_version", "on_write", "index", "unique", "crate",
 ];
 #[rustfmt::skip]
 const FIELD_OPTIONS: &[&str] = &[
@@ -73,6 +73,7 @@ pub struct StructAttrs {
     pub upgrade: Option<Setting<ExprPath>>,
     pub counter: Option<Setting<LitStr>>,
     pub trust_version: Option<Setting<()>>,
+    pub on_write: Option<Setting<ExprPath>>,
     /// Each `index(..)` and `unique(..)`.
     pub indexes: Vec<Meta>,
     krate: Option<Setting<ExprPath>>,
@@ -95,6 +96,7 @@ impl StructAttrs {
                 "upgrade" => set(&mut this.upgrade, meta, path, errors),
                 "counter" => set(&mut this.counter, meta, string, errors),
                 "trust_version" => set(&mut this.trust_version, meta, flag, errors),
+                "on_write" => set(&mut this.on_write, meta, path, errors),
                 "index" | "unique" => this.indexes.push(meta),
                 "crate" => set(&mut this.krate, meta, path, errors),
                 _ if FIELD_OPTIONS.contains(&name.as_str()) => {

@@ -44,7 +44,7 @@ pub fn versioned(
                 #fields
                 #indexes
                 fn id(&self) -> #lent { __cas::None::<&Self::Id<'_>>.unwrap() }
-                type __KeptId = ();
+                type OwnedId = ();
                 fn __keep_id(_: &Self::Id<'_>) {}
                 fn __lend_id(_: &()) -> #lent { __cas::None::<&Self::Id<'_>>.unwrap() }
                 const SCHEMA: __cas::Schema = #never;

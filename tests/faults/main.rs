@@ -3,8 +3,9 @@
 //! A `workload` calls independent stores at random and records a `history`, while a `nemesis` breaks
 //! their servers and networks. The `verdict` holds that history to a sequential `model`. A `scanner`
 //! must meanwhile find every entity, `watchers` must keep up, repeated `requests` must each be applied
-//! once, and so must the jobs of `workers` that keep being killed. Consumers have two runs of their
-//! own besides: through `restarts` without data, and with `long_jobs`.
+//! once, and so must the jobs of `workers` that keep being killed. A `mirror` must end up equal
+//! to the store. Consumers have two runs of their own besides:
+//! through `restarts` without data, and with `long_jobs`.
 //!
 //! | Variable | Sets, for each topology |
 //! |---|---|
@@ -19,6 +20,7 @@ mod history;
 mod indexes;
 mod long_jobs;
 mod migration;
+mod mirror;
 mod model;
 mod nemesis;
 mod order;

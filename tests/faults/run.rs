@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 
 use crate::indexes::Indexed;
 use crate::migration::{self, Migrations};
+use crate::mirror::Mirror;
 use crate::nemesis::{Nemesis, RESPONSE_TIMEOUT, STORES, WATCH_STORE, partitioned};
 use crate::report::Report;
 use crate::requests::Requests;
@@ -65,6 +66,7 @@ pub async fn run<N: Nemesis>() {
     let strings = Strings::start(&stores, &mut rng);
     let builders = [0, WATCH_STORE].map(|index| builder(&nemesis, index, partitioned()));
     let workers = Workers::start(&twins, builders.into(), &mut rng);
+    let mut mirror = Mirror::start(&twins, &mut rng);
     workers.have_all_joined().await;
     workload.recover().await;
     for (index, &fault) in faults.iter().enumerate() {
@@ -91,6 +93,7 @@ pub async fn run<N: Nemesis>() {
     let indexed = indexed.stop().await;
     let additions = strings.stop().await;
     let jobs = workers.stop().await;
+    mirror.stop().await;
     // Closing waits for the commits of calls that were dropped.
     for store in stores.iter().chain(&twins) {
         store.close().await;
@@ -111,6 +114,7 @@ pub async fn run<N: Nemesis>() {
     indexed.conclude(&auditor).await;
     strings::audit(&auditor, &additions).await;
     workers::audit(&twin, &jobs).await;
+    mirror.audit(&twin, !judge.failovers.is_empty()).await;
     drop(nemesis);
     report.count_calls(&histories, &judge, stores.iter().map(StoreHandle::stats).sum());
     println!("{report}  scans: {scans:?}");

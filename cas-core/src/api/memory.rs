@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::AimedFault;
 use crate::backend::Partitioning;
-use crate::backend::memory::{Data, Fault, Faults, MemoryBackend};
+use crate::backend::memory::{Data, Faults, MemoryBackend};
 use crate::entity::codec::MESSAGE_FIELD;
 use crate::model::{Key, Record, Result, Settings};
 use crate::outbox::{Delayed, Outbox};
@@ -16,8 +17,9 @@ use crate::store::StoreHandle;
 
 /// A store in this process's memory, for tests and for programs that need no server.
 ///
-/// It holds the same encoded records as Redis would, and keeps the same promises. Entities expire by
-/// Tokio's clock, so a test can pause and advance it; the next call of any kind frees their memory.
+/// It holds the same encoded records as Redis would, and keeps the same promises. Its clock starts at
+/// the real time and then follows Tokio's, so a test can pause and advance it. The next call of any kind
+/// frees the memory of entities that have expired.
 ///
 /// ```
 /// # use cas_core::{Fault, MemoryStore, Repository, Versioned};
@@ -81,9 +83,10 @@ impl MemoryStore {
         Ok(Self { handle: StoreHandle::new(backend, settings)?, data, faults, has_slots })
     }
 
-    /// Stages `fault`. Faults that strike a write do so in the order of their injection.
-    pub fn inject(&self, fault: Fault) {
-        self.faults.lock().inject(fault);
+    /// Stages a [`Fault`](crate::Fault). Faults that are due at the same write strike one after the other, in
+    /// the order of their injection.
+    pub fn inject(&self, fault: impl Into<AimedFault>) {
+        fault.into().stage(&mut self.faults.lock(), self.context.namespace());
     }
 
     /// Replaces what is under `key` as another client might, to test how old or foreign data reads.

@@ -25,7 +25,7 @@ mod turn;
 mod write;
 
 pub use crate::model::{
-    Addition, Entry, EntryFields, EntryId, KeyPrefix, Namespace, Scope, Ttl, slot,
+    Addition, Entry, EntryFields, EntryId, KeyPrefix, Namespace, Scope, Ttl, slot, unix_millis,
 };
 pub use check::{Check, Failure, Guard, Predicate, Span};
 pub use commit::{Commit, CommitOutcome};

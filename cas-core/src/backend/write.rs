@@ -72,9 +72,28 @@ pub enum Score {
         /// backend may ring it in any case.
         bell: Option<Key>,
     },
+    /// A given time. The member comes after all others of that time: it begins with 8 hex digits, which
+    /// the backend [raises](Score::raise) above those of the last one.
+    At {
+        /// The milliseconds since 1970.
+        millis: u64,
+        /// As for [`After`](Self::After).
+        bell: Key,
+    },
     /// The time at which this key expires once the commit's steps are applied, which is now if it is
     /// absent. If it never does, the member is removed instead.
     ExpiryOf(Key),
+}
+
+impl Score {
+    /// `member` as it is added [at a time](Self::At) whose last member so far is `last`.
+    pub fn raise(member: &[u8], last: Option<&[u8]>) -> Vec<u8> {
+        let rank = |last: &[u8]| u32::from_str_radix(str::from_utf8(last.get(..8)?).ok()?, 16).ok();
+        match last.and_then(rank).and_then(|rank| rank.checked_add(1)).zip(member.get(8..)) {
+            Some((rank, rest)) => [format!("{rank:08x}").as_bytes(), rest].concat(),
+            None => member.to_vec(),
+        }
+    }
 }
 
 impl Write {
@@ -82,7 +101,10 @@ impl Write {
     pub fn second_key(&self) -> Option<&Key> {
         match &self.operation {
             Operation::AddMember { score: Score::After { bell, .. }, .. } => bell.as_ref(),
-            Operation::AddMember { score: Score::ExpiryOf(key), .. } => Some(key),
+            Operation::AddMember {
+                score: Score::At { bell: key, .. } | Score::ExpiryOf(key),
+                ..
+            } => Some(key),
             _ => None,
         }
     }

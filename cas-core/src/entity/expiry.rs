@@ -1,12 +1,12 @@
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::entity::Versioned;
-use crate::model::{Error, ErrorKind, Key, Result, Ttl};
+use crate::model::{Error, ErrorKind, Key, Result, Ttl, unix_millis};
 
 /// What a write does to the time at which its entity expires.
 ///
 /// It takes effect in the same commit as the write, and does not by itself move the version. A
-/// duration under a millisecond or over 100 years is refused.
+/// duration under a millisecond or over 100 years is refused, and so is a time that has passed.
 ///
 /// ```
 /// # use cas_core::{Expiry, MemoryStore, Repository, Versioned};
@@ -30,6 +30,8 @@ pub enum Expiry {
     Renew,
     /// The entity expires this long from now.
     After(Duration),
+    /// The entity expires at this time, by the server's clock.
+    At(SystemTime),
     /// A new entity expires this long from now. An existing one keeps its expiry.
     OnCreate(Duration),
     /// The entity does not expire.
@@ -43,6 +45,11 @@ impl Expiry {
             (Self::After(ttl) | Self::OnCreate(ttl), _) if !Ttl::RANGE.contains(&ttl) => {
                 return refuse("a time to live must be between 1 ms and 100 years");
             }
+            (Self::At(time), _) => match time.duration_since(SystemTime::now()) {
+                Ok(left) if left <= *Ttl::RANGE.end() => Ttl::At(unix_millis(time)),
+                Ok(_) => return refuse("the time of `Expiry::At` is over 100 years from now"),
+                Err(_) => return refuse("the time of `Expiry::At` has passed"),
+            },
             (Self::Renew, None) => {
                 return refuse("`Expiry::Renew` needs `#[versioned(ttl = \"..\")]` on the type");
             }

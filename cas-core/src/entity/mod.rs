@@ -20,4 +20,4 @@ pub use increment::{Increment, Integer};
 pub use index_spec::{Absence, IndexId, IndexSpec, KeyList, Values, encoding_of};
 pub use layout::{FieldSpec, Layout};
 pub use schema::{IdPart, Schema};
-pub use versioned::Versioned;
+pub use versioned::{OnWrite, Versioned, Write};

@@ -25,7 +25,17 @@ pub(super) struct Site {
 
 impl Site {
     pub fn new(root: &str, family: &Family) -> Self {
-        let key = |kind| Key::new([root, HELPER_PREFIX, ":", kind, ":", family.name].concat());
+        Self::named(root, family.name)
+    }
+
+    /// The site whose entries are under `key`, if there is one. `root` is what `key` begins with.
+    pub fn of_entries(root: &str, key: &Key) -> Option<Self> {
+        let name = key.as_str()[root.len()..].strip_prefix(HELPER_PREFIX)?;
+        Some(Self::named(root, name.strip_prefix(":entries:")?))
+    }
+
+    fn named(root: &str, family: &str) -> Self {
+        let key = |kind| Key::new([root, HELPER_PREFIX, ":", kind, ":", family].concat());
         Self {
             root: root.into(),
             status: key("indexes"),

@@ -82,6 +82,16 @@ impl Listing {
         Span::of_prefix(&start)
     }
 
+    /// Its marks in `scope` and in the scopes within that.
+    pub fn marks_within(self, scope: &str) -> Span {
+        Span::of_prefix(&[&self.marks_start()[..], scope.as_bytes()].concat())
+    }
+
+    /// The marks of all listings.
+    pub fn all_marks() -> Span {
+        Span::of_prefix(&MARK_START)
+    }
+
     fn marks_start(self) -> Vec<u8> {
         let (id, schema) = match self {
             Self::Index(id) => (id, 0),

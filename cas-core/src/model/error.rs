@@ -21,6 +21,7 @@ struct Details {
     message: String,
     value: Option<i128>,
     constraint: Option<&'static str>,
+    is_final: bool,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -111,6 +112,7 @@ impl Error {
             message,
             value: None,
             constraint: None,
+            is_final: false,
             source: None,
         }))
     }
@@ -129,6 +131,20 @@ impl Error {
     #[must_use]
     pub fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
         self.with(|details| details.source = Some(Arc::new(source)))
+    }
+
+    /// This error, about `key` unless it has a key already.
+    pub(crate) fn or_at(self, key: &Key) -> Self {
+        self.with(|details| _ = details.key.get_or_insert_with(|| key.clone()))
+    }
+
+    /// This error as one that ends its call whatever its kind, without another attempt.
+    pub(crate) fn into_final(self) -> Self {
+        self.with(|details| details.is_final = true)
+    }
+
+    pub(crate) fn is_final(&self) -> bool {
+        self.0.is_final
     }
 
     pub(crate) fn with_current_value(self, value: i128) -> Self {

@@ -38,5 +38,5 @@ pub(crate) use stats::CallStats;
 pub use stats::{ErrorCounts, Stats};
 pub(crate) use string::{header_of, split_version};
 pub(crate) use text_form::serde_as_text;
-pub use ttl::Ttl;
+pub use ttl::{Ttl, unix_millis};
 pub use version::{Stored, Version};

@@ -1,5 +1,5 @@
 use std::ops::RangeInclusive;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// What a write does to a record's expiry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,6 +8,8 @@ pub enum Ttl {
     Keep,
     /// Expire after this long, which is at least a millisecond.
     Set(Duration),
+    /// Expire at this many milliseconds since 1970 on the backend's clock, or at once if that is past.
+    At(u64),
     /// Never expire.
     Remove,
 }
@@ -20,4 +22,10 @@ impl Ttl {
     pub(crate) fn or(self, earlier: Self) -> Self {
         if self == Self::Keep { earlier } else { self }
     }
+}
+
+/// `time` in milliseconds since 1970. It is rounded up, since nothing may happen early.
+pub fn unix_millis(time: SystemTime) -> u64 {
+    let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    since.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }

@@ -12,8 +12,17 @@ impl Delayed {
     /// Tokens rise, so the messages of one process that are due together keep their order.
     pub fn new(body: &[u8]) -> Self {
         static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| (rand::random::<u64>() / 2).into());
-        let token = format!("{:016x}", NEXT.fetch_add(1, Ordering::Relaxed));
-        Self([token.as_bytes(), body].concat())
+        Self::with_token(NEXT.fetch_add(1, Ordering::Relaxed), body)
+    }
+
+    /// One whose order the backend decides, by raising the first half of its token. Both halves are
+    /// random, so that the token is still unlike any other.
+    pub fn unranked(body: &[u8]) -> Self {
+        Self::with_token(rand::random::<u64>() / 2, body)
+    }
+
+    fn with_token(token: u64, body: &[u8]) -> Self {
+        Self([format!("{token:016x}").as_bytes(), body].concat())
     }
 
     pub fn token_and_body(&self) -> (&[u8], &[u8]) {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -10,8 +10,9 @@ use serde::de::DeserializeOwned;
 use super::{Delayed, Outbox};
 use crate::backend::{Operation, Score, Write};
 use crate::entity::codec::{self, MESSAGE_FIELD};
+use crate::entity::{self, Versioned};
 use crate::kernel::Extras;
-use crate::model::{EntryFields, Error, ErrorKind, Key, Result};
+use crate::model::{EntryFields, Error, ErrorKind, Key, Result, unix_millis};
 use crate::store::{Attachment, Change, Context, Transaction};
 
 const LONGEST_DELAY: Duration = Duration::from_secs(100 * 366 * 24 * 60 * 60);
@@ -22,7 +23,14 @@ struct Message {
     name: Key,
     /// One field, which holds the body.
     fields: Arc<EntryFields>,
-    delay: Duration,
+    due: Due,
+}
+
+/// When a message is to be delivered.
+#[derive(Clone, Copy)]
+enum Due {
+    After(Duration),
+    At(SystemTime),
 }
 
 impl<T> Change<T> {
@@ -42,7 +50,18 @@ impl<T> Change<T> {
         outbox: &Outbox<M>,
         message: &M,
     ) -> Self {
-        self.attach(|| Message::encode(outbox, message, delay, codec::largest_limit()))
+        self.attach(|| Message::encode(outbox, message, Due::After(delay), codec::largest_limit()))
+    }
+
+    /// Like [`publish_after`](Self::publish_after), for a `time` on the server's clock. One that has passed
+    /// is due at once. Messages for the same millisecond are delivered in the order of their commits.
+    pub fn publish_at<M: Serialize + DeserializeOwned>(
+        self,
+        time: SystemTime,
+        outbox: &Outbox<M>,
+        message: &M,
+    ) -> Self {
+        self.attach(|| Message::encode(outbox, message, Due::At(time), codec::largest_limit()))
     }
 }
 
@@ -64,9 +83,70 @@ impl Transaction {
         outbox: &Outbox<M>,
         message: &M,
     ) -> Result<()> {
+        self.publish_when(Due::After(delay), outbox, message)
+    }
+
+    /// Like [`publish`](Self::publish), for a message that is [delivered at `time`](Change::publish_at).
+    pub fn publish_at<M: Serialize + DeserializeOwned>(
+        &self,
+        time: SystemTime,
+        outbox: &Outbox<M>,
+        message: &M,
+    ) -> Result<()> {
+        self.publish_when(Due::At(time), outbox, message)
+    }
+
+    fn publish_when<M: Serialize + DeserializeOwned>(
+        &self,
+        due: Due,
+        outbox: &Outbox<M>,
+        message: &M,
+    ) -> Result<()> {
         let limit = self.0.context().settings().max_entity_size;
-        self.0
-            .noting(Message::encode(outbox, message, delay, limit).and_then(|it| self.0.attach(it)))
+        self.0.noting(Message::encode(outbox, message, due, limit).and_then(|it| self.0.attach(it)))
+    }
+}
+
+impl<T: Versioned> entity::Write<'_, T> {
+    /// Appends `message` to `outbox` if, and only if, this change is committed.
+    pub fn publish<M: Serialize + DeserializeOwned>(
+        &mut self,
+        outbox: &Outbox<M>,
+        message: &M,
+    ) -> Result<()> {
+        self.publish_after(Duration::ZERO, outbox, message)
+    }
+
+    /// Like [`publish`](Self::publish), for a message that is
+    /// [delivered after `delay`](Change::publish_after).
+    pub fn publish_after<M: Serialize + DeserializeOwned>(
+        &mut self,
+        delay: Duration,
+        outbox: &Outbox<M>,
+        message: &M,
+    ) -> Result<()> {
+        let due = Due::After(delay);
+        self.attach(|it| Message::encode(outbox, message, due, it.settings().max_entity_size))
+    }
+
+    /// Like [`publish`](Self::publish), for a message that is [delivered at `time`](Change::publish_at).
+    pub fn publish_at<M: Serialize + DeserializeOwned>(
+        &mut self,
+        time: SystemTime,
+        outbox: &Outbox<M>,
+        message: &M,
+    ) -> Result<()> {
+        let due = Due::At(time);
+        self.attach(|it| Message::encode(outbox, message, due, it.settings().max_entity_size))
+    }
+}
+
+impl Due {
+    fn delay(self) -> Duration {
+        match self {
+            Self::After(delay) => delay,
+            Self::At(time) => time.duration_since(SystemTime::now()).unwrap_or_default(),
+        }
     }
 }
 
@@ -75,12 +155,12 @@ impl Message {
     fn encode<M: Serialize + DeserializeOwned>(
         outbox: &Outbox<M>,
         message: &M,
-        delay: Duration,
+        due: Due,
         limit: usize,
     ) -> Result<Arc<dyn Attachment>> {
         let name = Key::from(&*outbox.stream());
         let fields = vec![(MESSAGE_FIELD.into(), codec::encode_message(&name, message, limit)?)];
-        Ok(Arc::new(Self { name, fields: Arc::new(fields), delay }))
+        Ok(Arc::new(Self { name, fields: Arc::new(fields), due }))
     }
 
     fn body(&self) -> &[u8] {
@@ -98,7 +178,7 @@ impl Attachment for Message {
             (context.stream_of(self.name.as_str())?, context.settings().max_entity_size);
         let problem = if self.size() > limit {
             format!("a message is over the `max_entity_size` of {limit} bytes")
-        } else if self.delay > LONGEST_DELAY {
+        } else if self.due.delay() > LONGEST_DELAY {
             "a message cannot be delayed by more than 100 years".into()
         } else {
             return Ok(stream);
@@ -107,15 +187,24 @@ impl Attachment for Message {
     }
 
     fn add_to(&self, context: &Context, stream: Key, extras: &mut Extras) {
-        extras.writes.push(if self.delay.is_zero() {
-            context.trim_later(&stream, self.size());
-            let operation = Operation::Append { fields: Arc::clone(&self.fields), is_moved: false };
-            Write { key: stream, operation }
-        } else {
-            let score = Score::After { delay: self.delay, bell: Some(context.bell_of(&stream)) };
-            let operation = Operation::AddMember { member: Delayed::new(self.body()).0, score };
-            Write { key: context.schedule_of(&stream), operation }
-        });
+        let (Delayed(member), score) = match self.due {
+            Due::After(Duration::ZERO) => {
+                context.trim_later(&stream, self.size());
+                let fields = Arc::clone(&self.fields);
+                let operation = Operation::Append { fields, is_moved: false };
+                return extras.writes.push(Write { key: stream, operation });
+            }
+            Due::After(delay) => {
+                let bell = Some(context.bell_of(&stream));
+                (Delayed::new(self.body()), Score::After { delay, bell })
+            }
+            Due::At(time) => {
+                let (millis, bell) = (unix_millis(time), context.bell_of(&stream));
+                (Delayed::unranked(self.body()), Score::At { millis, bell })
+            }
+        };
+        let operation = Operation::AddMember { member, score };
+        extras.writes.push(Write { key: context.schedule_of(&stream), operation });
     }
 }
 

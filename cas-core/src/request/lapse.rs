@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use crate::backend::{
     Backend, Check, Commit, CommitOutcome, Guard, Operation, Predicate, Score, Write,
 };
+use crate::entity::KeyParts;
 use crate::kernel::Client;
 use crate::model::{HELPER_PREFIX, Key, Namespace, Result, slot};
 use crate::store::Context;
@@ -22,6 +23,16 @@ pub(super) fn listing(context: &Context, key: &Key, lifetime: Duration) -> Write
         key: list_of(context, key),
         operation: Operation::AddMember { member: member_for(key), score },
     }
+}
+
+/// The write that takes `key` off its list, if it is that of a request's record, in any scope.
+pub(crate) fn unlisting(context: &Context, key: &Key) -> Option<Write> {
+    let prefix = KeyParts::of(key, context.namespace().root_of(key)).prefix;
+    let name = key.as_str()[prefix.len()..].strip_prefix(HELPER_PREFIX)?;
+    (name.starts_with(":request:") || name.starts_with(":result:")).then(|| Write {
+        key: list_of(context, key),
+        operation: Operation::RemoveMember(member_for(key)),
+    })
 }
 
 /// The list of the record under `key`. All scopes share it.

@@ -11,3 +11,5 @@ mod once;
 mod records;
 mod repeats;
 mod sweeper;
+
+pub(crate) use lapse::unlisting;

@@ -46,7 +46,7 @@ impl Catalog {
         let mut entries = self.entries.write();
         let schema = T::SCHEMA;
         let topic = Arc::new(self.context.new_topic(entries.len() + 1, schema.prefix));
-        let hook = self.layer.hook(&self.context, Family::of::<T>(), &topic);
+        let deriver = self.layer.deriver(&self.context, Family::of::<T>(), &topic);
         let mapped_fields = codec::mapped_fields(&schema).trusting(schema.trusts_version);
         let entry = Listed {
             name: type_name::<T>(),
@@ -54,7 +54,7 @@ impl Catalog {
             explicit_prefix: schema.explicit_prefix,
             id_parts: schema.id.len(),
             pattern: schema.pattern,
-            entity_type: Arc::new(EntityType::new(topic, mapped_fields, hook)),
+            entity_type: Arc::new(EntityType::new(topic, mapped_fields, deriver)),
         };
         if let Some((_, other)) =
             entries.iter().find(|(o, other)| **o != id && entry.clashes(other))

@@ -116,7 +116,7 @@ impl<T> Change<T> {
         Change { intent, condition, expiry, attachments: self.attachments.clone(), attached_bytes }
     }
 
-    /// The value that this change writes, if any: for a decorator that validates or audits.
+    /// The value that this change writes, if any: for a decorator that logs or authorizes.
     pub fn value(&self) -> Option<&T> {
         match &self.intent {
             Intent::Write(value, _) => Some(value),

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::WriteHook;
+use super::Deriver;
 use crate::kernel::Topic;
 use crate::model::Scope;
 
@@ -13,8 +13,8 @@ pub(crate) struct EntityType {
     pub topic: Arc<Topic>,
     /// The fields that a commit of this type checks.
     pub mapped_fields: Scope,
-    pub hook: Box<dyn WriteHook>,
-    /// Whether `hook` derives anything.
+    pub deriver: Box<dyn Deriver>,
+    /// Whether `deriver` derives anything.
     pub derives: bool,
     /// The latest that [`fields_with`](Self::fields_with) gave.
     widened_fields: Mutex<Scope>,
@@ -23,13 +23,13 @@ pub(crate) struct EntityType {
 }
 
 impl EntityType {
-    pub fn new(topic: Arc<Topic>, mapped_fields: Scope, hook: Box<dyn WriteHook>) -> Self {
+    pub fn new(topic: Arc<Topic>, mapped_fields: Scope, deriver: Box<dyn Deriver>) -> Self {
         Self {
             topic,
             widened_fields: Mutex::new(mapped_fields.clone()),
             mapped_fields,
-            derives: hook.derives(),
-            hook,
+            derives: deriver.derives(),
+            deriver,
             has_versioned_writes: false.into(),
         }
     }

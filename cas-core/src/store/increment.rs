@@ -51,10 +51,11 @@ impl EntityCall<'_> {
         let (entity_type, key) = (self.subject.entity_type, &self.call.key);
         // One request carries many callers' additions. If too few replicas confirmed it, those that
         // were out of bounds would be told that they are committed.
-        if !is_plain(entity_type, increment, expiry) || self.subject.context.replicas > 0 {
+        let is_unfit = self.subject.context.replicas > 0 || matches!(expiry, Expiry::At(_));
+        if is_unfit || !is_plain(entity_type, increment, expiry) {
             return Ok(None);
         }
-        let Some(check) = entity_type.hook.sole_check(key) else { return Ok(None) };
+        let Some(check) = entity_type.deriver.sole_check(key) else { return Ok(None) };
         let mut initial = None;
         let mut planner = self.subject.planner(key, Record::absent(), expiry);
         // Only the loop derives from an entity, and looks under its unescaped key before it creates one.
@@ -139,9 +140,11 @@ fn is_plain<T: Versioned>(
     let keeps_expiry = matches!(expiry, Expiry::Keep | Expiry::OnCreate(_));
     // Adding 0 is a no-op, which must keep the version.
     increment.plain
+        && T::ON_WRITE.is_none()
         && T::SCHEMA.counter.is_none()
         && increment.addition.amount != 0
-        && (!entity_type.derives || keeps_expiry && !entity_type.hook.depends_on(increment.field))
+        && (!entity_type.derives
+            || keeps_expiry && !entity_type.deriver.depends_on(increment.field))
 }
 
 /// The field's value, if the record is one that a backend could add to. The loop then decodes no

@@ -1,8 +1,8 @@
-//! Finding the keys of a type.
+//! Finding keys by a scan of the backend.
 
 use std::sync::Arc;
 
-use futures_util::stream::{self, Stream, TryStreamExt};
+use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 
 use super::Context;
 use crate::backend::ScanPage;
@@ -26,14 +26,27 @@ impl Context {
         prefix: &KeyPrefix,
         cursor: Option<&str>,
     ) -> Result<KeyPage> {
+        let ScanPage { keys, next } = self.scan(topic, prefix, cursor).await?;
+        Ok(KeyPage { keys: self.keys_of(family, keys), next })
+    }
+
+    async fn scan(
+        &self,
+        topic: &Topic,
+        prefix: &KeyPrefix,
+        cursor: Option<&str>,
+    ) -> Result<ScanPage> {
         let call = Call::begin(self, topic, "scan", Key::from(&*prefix.to_string()))?;
-        let ScanPage { keys, next } =
-            call.query(|| self.kernel.backend.scan(prefix, cursor)).await?;
+        call.query(|| self.kernel.backend.scan(prefix, cursor)).await
+    }
+
+    /// Those of `keys` that may be keys of `family`.
+    fn keys_of(&self, family: &Family, keys: Vec<Key>) -> Vec<(Key, KeyKind)> {
         let with_kinds = keys.into_iter().map(|key| (self.key_kind(family, &key), key));
-        let keys = with_kinds
+        with_kinds
             .filter(|(key_kind, _)| *key_kind != KeyKind::None)
-            .map(|(key_kind, key)| (key.of_form(family.form), key_kind));
-        Ok(KeyPage { keys: keys.collect(), next })
+            .map(|(key_kind, key)| (key.of_form(family.form), key_kind))
+            .collect()
     }
 
     fn key_kind(&self, family: &Family, key: &Key) -> KeyKind {
@@ -49,6 +62,23 @@ impl Context {
     }
 }
 
+/// Every key under `prefix`, whatever it holds, in pages. A key may come twice.
+pub(crate) fn pages_from(
+    context: Context,
+    topic: Arc<Topic>,
+    prefix: KeyPrefix,
+) -> impl Stream<Item = Result<Vec<Key>>> + Send + use<> {
+    let scan = (prefix, context, topic);
+    stream::try_unfold(
+        (scan, Some(None)),
+        |(scan, cursor): (_, Option<Option<String>>)| async move {
+            let (Some(cursor), (prefix, context, topic)) = (cursor, &scan) else { return Ok(None) };
+            let ScanPage { keys, next } = context.scan(topic, prefix, cursor.as_deref()).await?;
+            Ok(Some((keys, (scan, next.map(Some)))))
+        },
+    )
+}
+
 /// The keys of `family` under `prefix`. A page that cannot be had by the deadline ends them with an error.
 pub(crate) fn keys_from(
     context: Context,
@@ -56,17 +86,6 @@ pub(crate) fn keys_from(
     family: &'static Family,
     prefix: KeyPrefix,
 ) -> impl Stream<Item = Result<(Key, KeyKind)>> + Send + use<> {
-    let scan = (prefix, context, Arc::clone(topic));
-    let pages = stream::try_unfold(
-        (scan, Some(None)),
-        move |(scan, cursor): (_, Option<Option<String>>)| async move {
-            let (Some(cursor), (prefix, context, topic)) = (cursor, &scan) else {
-                return Result::Ok(None);
-            };
-            let KeyPage { keys, next } =
-                context.key_page(topic, family, prefix, cursor.as_deref()).await?;
-            Ok(Some((stream::iter(keys.into_iter().map(Ok)), (scan, next.map(Some)))))
-        },
-    );
-    pages.try_flatten()
+    let pages = pages_from(context.clone(), Arc::clone(topic), prefix);
+    pages.map_ok(move |keys| stream::iter(context.keys_of(family, keys)).map(Ok)).try_flatten()
 }

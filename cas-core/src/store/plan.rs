@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::after::{After, version_in};
 use super::change::Intent;
-use super::limits::{check_commit_size, check_item_count};
-use super::{Attachment, Change, Condition, Context, EntityType, Hooked, PlannedWrite};
+use super::on_write::{Attachments, Transition};
+use super::{Attachment, Change, Condition, Context, Derivation, EntityType, PlannedWrite};
 use crate::backend::{Action, Update};
 use crate::entity::codec::{self, Draft, KeyKind};
 use crate::entity::{AnyEntity, Expiry, KeyParts, Rewrite, Versioned};
@@ -56,6 +56,8 @@ pub(crate) struct Planner<'a> {
     expiry: Expiry,
     /// What the attempt has come to depend on, if that is not just the fields that its type maps.
     scope: Option<Scope>,
+    /// The `OwnedId` that the caller named, if the type's `on_write` may need it.
+    named_id: Option<Box<dyn Any + Send + Sync>>,
 }
 
 /// What a planner keeps of the old entity while a closure has it.
@@ -76,7 +78,16 @@ impl<'a> Planner<'a> {
         record: &'a Record,
         expiry: Expiry,
     ) -> Self {
-        Self { context, entity_type, call, key, record, expiry, scope: None }
+        Self { context, entity_type, call, key, record, expiry, scope: None, named_id: None }
+    }
+
+    /// Notes the entity's id, for a plan that may delete a record which does not decode.
+    #[inline]
+    pub fn of_id<T: Versioned>(&mut self, id: &T::Id<'_>) -> &mut Self {
+        if T::ON_WRITE.is_some() {
+            self.named_id = Some(Box::new(T::__keep_id(id)));
+        }
+        self
     }
 
     pub fn record(&self) -> &'a Record {
@@ -122,9 +133,10 @@ impl<'a> Planner<'a> {
             Draft::open::<T>(self.context.prefix_of(self.key), self.key, self.record)
                 .inspect_err(|_| self.depend_on_every_field())?;
         if let names @ [_, ..] = draft.upgraded_fields() {
-            self.scope = Some(self.entity_type.fields_with(names));
+            let fields = self.entity_type.fields_with(names);
+            self.scope.get_or_insert_with(|| fields.clone()).widen(&fields);
         }
-        let remember = |old: &T| self.entity_type.hook.remember(self.key_parts(), old);
+        let remember = |old: &T| self.entity_type.deriver.remember(self.key_parts(), old);
         let remembered = old.as_ref().filter(|_| self.entity_type.derives).map(remember);
         Ok((Opened { draft, version, remembered }, old))
     }
@@ -157,8 +169,9 @@ impl<'a> Planner<'a> {
     /// late copy of the commit cannot remove a newer entity.
     pub fn delete<T: Versioned>(&mut self) -> Result<Plan<T>> {
         let change = Change::delete().when(Condition::Present);
-        // What a layer derives follows from its fields, and so may the fact that it is no such entity.
+        // A layer and `on_write` go by its fields, and so may the fact that it is no such entity.
         if self.entity_type.derives
+            || T::ON_WRITE.is_some()
             || codec::may_hold_another::<T>(self.context.prefix_of(self.key), self.key)
         {
             return self.overwrite(&change);
@@ -201,7 +214,7 @@ impl<'a> Planner<'a> {
             }
             None => (Action::Keep, self.record.clone()),
         };
-        let (shared_check, derived) = self.hook(&action, None, None, true)?;
+        let (shared_check, derived) = self.derive(&action, None, None, true)?;
         Ok(Plan {
             action,
             shared_check,
@@ -213,23 +226,23 @@ impl<'a> Planner<'a> {
 
     /// What the layer adds to `action`. The other arguments are as in a [`PlannedWrite`].
     #[inline]
-    fn hook(
+    fn derive(
         &self,
         action: &Action,
         remembered: Option<Box<dyn Any + Send>>,
         new: Option<&dyn AnyEntity>,
         is_patch: bool,
     ) -> Result<Additions> {
-        let EntityType { hook, derives, .. } = self.entity_type;
+        let EntityType { deriver, derives, .. } = self.entity_type;
         if !action.writes() {
             return Ok((None, None));
         }
-        if !derives && let Some(check) = hook.sole_check(self.key) {
+        if !derives && let Some(check) = deriver.sole_check(self.key) {
             return Ok((Some(check), None));
         }
         let (call, at, old) = (self.call, self.key_parts(), self.record);
         let write = PlannedWrite { call, at, old, remembered, action, new, is_patch };
-        hook.derive(write).map(|Hooked { check, derived }| (Some(check), derived))
+        deriver.derive(write).map(|Derivation { check, derived }| (Some(check), derived))
     }
 
     fn key_parts(&self) -> KeyParts<'a> {
@@ -273,12 +286,12 @@ impl<'a> Planner<'a> {
                 (Action::Keep, After::InRecord(Record::default()))
             }
         };
-        let attachments = match change.attachments.is_empty() {
+        let attachments = match change.attachments.is_empty() && T::ON_WRITE.is_none() {
             true => Vec::new(),
-            false => self.admit(change.attachments, action.result().unwrap_or(self.record))?,
+            false => self.attachments::<T>(change.attachments, &action)?.list,
         };
         let new = if let After::Written(it) = &after { Some(&it.value as _) } else { None };
-        let (shared_check, derived) = self.hook(&action, remembered, new, false)?;
+        let (shared_check, derived) = self.derive(&action, remembered, new, false)?;
         Ok(Plan { action, shared_check, derived, attachments, after })
     }
 
@@ -307,22 +320,22 @@ impl<'a> Planner<'a> {
         Err(Error::at(self.key, kind, message))
     }
 
-    /// Each of `attachments` with its key, if they fit in one commit with `record`.
-    fn admit(
-        &self,
-        attachments: Vec<Result<Arc<dyn Attachment>>>,
-        record: &Record,
-    ) -> Result<Vec<(Key, Arc<dyn Attachment>)>> {
-        check_item_count(self.key, 1 + attachments.len())?;
-        let (mut admitted, mut bytes) = (Vec::with_capacity(attachments.len()), record.size());
-        for attachment in attachments {
-            let attachment = attachment?;
-            let key = attachment.key(self.context)?;
-            self.context.check_attachable(&key, self.key)?;
-            bytes += attachment.size();
-            admitted.push((key, attachment));
-        }
-        check_commit_size(self.key, bytes).map(|()| admitted)
+    /// What is committed along with `action`: the change's `own` attachments, and those of `on_write`.
+    fn attachments<T: Versioned>(
+        &mut self,
+        own: Vec<Result<Arc<dyn Attachment>>>,
+        action: &Action,
+    ) -> Result<Attachments> {
+        let (context, key) = (self.context, self.key);
+        let bytes = action.result().unwrap_or(self.record).size();
+        let mut attachments = Attachments { list: Vec::with_capacity(own.len()), bytes };
+        own.into_iter().try_for_each(|it| attachments.admit(context, key, it?))?;
+        let Some((on_write, after)) = T::ON_WRITE.zip(action.result()) else {
+            return Ok(attachments);
+        };
+        let before = self.open::<T>().map(|(_, old)| old);
+        let named_id = self.named_id.as_ref().and_then(|id| id.downcast_ref());
+        Transition { context, key, before, after, named_id }.show_to(on_write, attachments)
     }
 
     #[inline]

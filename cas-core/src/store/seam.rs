@@ -1,6 +1,6 @@
 //! Where layers take part in planning a commit.
 //!
-//! Every way in ends in the kernel's [`Extras`]. A [`WriteHook`] sees every write of an entity type, which
+//! Every way in ends in the kernel's [`Extras`]. A [`Deriver`] sees every write of an entity type, which
 //! is how indexes are kept. An [`Attachment`] is something that a caller adds to one commit, such as a
 //! message. Acknowledgements and request keys add to a transaction's [read set](super::read_set) directly.
 
@@ -16,22 +16,22 @@ use crate::model::{Key, Record, Result};
 
 /// The layer that has a say in all writes of entities. A store has one.
 pub(crate) trait Layer: Send + Sync {
-    /// Its hook for one type in one store.
-    fn hook(
+    /// Its deriver for one type in one store.
+    fn deriver(
         &self,
         context: &Context,
         family: &'static Family,
         topic: &Arc<Topic>,
-    ) -> Box<dyn WriteHook>;
+    ) -> Box<dyn Deriver>;
 
     /// Fails if what it has derived for the entities of one transaction cannot be committed together.
     fn verify(&self, derived: &[&dyn Derived]) -> Result<()>;
 }
 
 /// A layer's part in planning the writes of one entity type.
-pub(crate) trait WriteHook: Any + Send + Sync {
+pub(crate) trait Deriver: Any + Send + Sync {
     /// The check that every write of the entity under `key` needs, unless such a write may need more even
-    /// if the hook [derives](Self::derives) nothing.
+    /// if the deriver [derives](Self::derives) nothing.
     fn sole_check(&self, key: &Key) -> Option<Arc<SharedCheck>>;
 
     /// Whether it derives anything from the values of these entities.
@@ -44,11 +44,11 @@ pub(crate) trait WriteHook: Any + Send + Sync {
     /// What it must remember of an entity that is about to be given to a closure.
     fn remember(&self, at: KeyParts<'_>, old: &dyn AnyEntity) -> Box<dyn Any + Send>;
 
-    fn derive(&self, write: PlannedWrite<'_>) -> Result<Hooked>;
+    fn derive(&self, write: PlannedWrite<'_>) -> Result<Derivation>;
 }
 
-/// What a hook adds to a write.
-pub(crate) struct Hooked {
+/// What a deriver adds to a write.
+pub(crate) struct Derivation {
     pub check: Arc<SharedCheck>,
     pub derived: Option<Box<dyn Derived>>,
 }

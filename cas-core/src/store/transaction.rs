@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use super::transact::run_timed_transaction;
-use super::{AsId, CallFailure, Change, Condition, ReadSet, StoreHandle};
+use super::{AsId, CallFailure, Change, Condition, Planner, ReadSet, StoreHandle};
 use crate::entity::Versioned;
 use crate::kernel::{Guess, Holder};
 use crate::model::{Error, MAX_COMMIT_ITEMS, Result, Stored};
@@ -183,7 +183,9 @@ impl Transaction {
     /// Deletes the entity, and says whether it existed.
     pub async fn delete<T: Versioned>(&self, id: &T::Id<'_>) -> Result<bool> {
         let seen = self.0.read::<T>(id, Guess::Recent).await?;
-        self.0.noting(self.0.write(&seen, |planner| planner.blindly(&Change::<T>::delete())))?;
+        let plan =
+            |planner: &mut Planner<'_>| planner.of_id::<T>(id).blindly(&Change::<T>::delete());
+        self.0.noting(self.0.write(&seen, plan))?;
         Ok(!seen.record.is_absent())
     }
 

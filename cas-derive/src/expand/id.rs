@@ -38,7 +38,7 @@ fn lend(entity: &Entity, places: impl Iterator<Item = TokenStream>) -> TokenStre
     if composite { quote!((#(#parts),*)) } else { quote!(#(#parts)*) }
 }
 
-/// The id as a tuple of its fields' own types, for a call that outlives the id that it was given.
+/// The id in its fields' own types, for a call that outlives the id that it was given.
 fn kept(entity: &Entity) -> TokenStream {
     let (count, lent) = (entity.ids().count(), lent_id());
     let members = || (0..count).map(Index::from);
@@ -50,15 +50,20 @@ fn kept(entity: &Entity) -> TokenStream {
             false => quote!(::core::clone::Clone::clone(#part)),
         }
     });
-    let id = lend(entity, members().map(|member| quote!(__id.#member)));
+    let (owned_type, owned, id) = if count > 1 {
+        let id = lend(entity, members().map(|member| quote!(__id.#member)));
+        (quote!((#(#types),*)), quote!((#(#parts),*)), id)
+    } else {
+        (quote!(#(#types)*), quote!(#(#parts)*), lend(entity, [quote!((*__id))].into_iter()))
+    };
     quote! {
-        type __KeptId = (#(#types,)*);
+        type OwnedId = #owned_type;
 
-        fn __keep_id(__id: &Self::Id<'_>) -> Self::__KeptId {
-            (#(#parts,)*)
+        fn __keep_id(__id: &Self::Id<'_>) -> Self::OwnedId {
+            #owned
         }
 
-        fn __lend_id(__id: &Self::__KeptId) -> #lent {
+        fn __lend_id(__id: &Self::OwnedId) -> #lent {
             #id
         }
     }

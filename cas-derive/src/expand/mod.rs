@@ -25,6 +25,9 @@ pub fn versioned(entity: &Entity) -> TokenStream {
     let (id_type, id) = (id_type(entity), id::methods(entity));
     let (schema, read, visit) = (schema(entity), fields::read(entity), fields::visit(entity));
     let adapters = fields::adapters(entity, &generics);
+    let on_write = value(&entity.attrs.on_write).map(|function| {
+        quote!(const ON_WRITE: ::core::option::Option<__cas::OnWrite<Self>> = __cas::Some(#function);)
+    });
     quote! {
         const _: () = {
             use #core::__private as __cas;
@@ -40,6 +43,7 @@ pub fn versioned(entity: &Entity) -> TokenStream {
                 #indexes
                 #id
                 #schema
+                #on_write
                 #read
                 #visit
                 #index

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::SystemTime;
 
-use cas_core::backend::Ttl;
+use cas_core::backend::{Ttl, unix_millis};
 use cas_core::{Error, ErrorKind, Key, Result};
 
-use super::time::millis;
+use super::time::millis_left;
 use crate::client::errors::{Reason, Rejection};
 use crate::client::resp::{Commands, Replies, Reply};
 use crate::client::slot::tag_for;
@@ -53,16 +54,20 @@ impl Capacity {
     /// Whether the server is known to keep a key for as long as `ttl` says.
     #[inline]
     pub fn keeps(&self, ttl: Ttl) -> bool {
-        let Ttl::Set(ttl) = ttl else { return true };
-        millis(ttl) <= SURE_EXPIRY_MS.max(self.longest_expiry_ms.load(Ordering::Relaxed))
+        self.unproven_expiry(ttl).is_none()
+    }
+
+    /// The milliseconds of `ttl`, if they are more than the server is known to take.
+    #[inline]
+    fn unproven_expiry(&self, ttl: Ttl) -> Option<u64> {
+        let now = if let Ttl::At(_) = ttl { unix_millis(SystemTime::now()) } else { 0 };
+        let proven = || SURE_EXPIRY_MS.max(self.longest_expiry_ms.load(Ordering::Relaxed));
+        millis_left(ttl, now).filter(|&wanted| wanted > proven())
     }
 
     /// Fails unless the server would keep `key` for as long as `ttl` says.
     pub async fn admit_expiry(&self, topology: &Arc<Topology>, key: &Key, ttl: Ttl) -> Result<()> {
-        let wanted = match ttl {
-            Ttl::Set(length) if !self.keeps(ttl) => millis(length),
-            _ => return Ok(()),
-        };
+        let Some(wanted) = self.unproven_expiry(ttl) else { return Ok(()) };
         let (prefix, tag) = (&topology.helper_prefix, tag_for(topology.slot_of(key)));
         let probe = format!("{prefix}probe:{{{tag}}}:{:016x}", rand::random::<u64>());
         let mut trial = redis::pipe();

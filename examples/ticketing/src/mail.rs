@@ -22,5 +22,5 @@ pub async fn send(office: &Office, delivery: Delivery<Mail>) -> cas_core::Result
     if let Some(customer) = office.customers.get(to).await? {
         println!("Mail to {}: {text} (key {})", customer.value.email, delivery.id());
     }
-    delivery.ack().await
+    Ok(())
 }

@@ -3,8 +3,10 @@
 //!
 //! Follow a ticket from [`customers`] through [`shows`], [`orders`] and [`wallets`] to [`mail`].
 
+mod audit;
 mod config;
 mod customers;
+mod erasure;
 mod etag;
 mod mail;
 mod metrics;
@@ -42,7 +44,10 @@ async fn main() -> Result<()> {
     let mut workers = JoinSet::new();
     for tenant in &config.tenants {
         let office = Office::new(store.scoped(tenant)?, Arc::clone(&config), stopping.clone());
-        workers.spawn(workers::run(office.clone()));
+        // A service whose workers cannot work must not go on selling.
+        let stop_on_exit = stopping.clone().drop_guard();
+        let working = workers::run(office.clone());
+        workers.spawn(async move { (working.await, stop_on_exit).0 });
         app = app.nest(&format!("/{tenant}"), routes().with_state(office));
     }
 
@@ -50,14 +55,18 @@ async fn main() -> Result<()> {
     println!("Listening on http://{}", listener.local_addr()?);
     axum::serve(listener, app).with_graceful_shutdown(stopping.cancelled_owned()).await?;
 
-    workers.join_all().await;
+    let endings = workers.join_all().await;
     // A client that hung up may have left a commit in flight.
     store.close().await;
-    Ok(())
+    Ok(endings.into_iter().collect::<Result<_, _>>()?)
 }
 
 fn routes() -> Router<Office> {
-    customers::routes().merge(shows::routes()).merge(orders::routes()).merge(wallets::routes())
+    customers::routes()
+        .merge(shows::routes())
+        .merge(orders::routes())
+        .merge(wallets::routes())
+        .merge(erasure::routes())
 }
 
 async fn open_store(config: &Config) -> Result<StoreHandle> {

@@ -28,10 +28,11 @@ pub static CHARGES: Outbox<Order> = Outbox::new("charges");
 pub static REFUNDS: Outbox<Order> = Outbox::new("refunds");
 
 #[derive(Versioned, Clone, Serialize, Deserialize)]
+#[versioned(on_write = crate::audit::note_change)]
 pub struct Wallet {
     #[versioned(id)]
     customer: Uuid,
-    cents: u64,
+    pub cents: u64,
 }
 
 /// What the payment provider sends, once or more often.
@@ -100,17 +101,13 @@ pub async fn confirm(office: &Office, delivery: Delivery<Order>) -> cas_core::Re
             false => tx.publish(&REFUNDS, order),
         }
     });
-    confirming.await?;
-    delivery.ack().await
+    confirming.await
 }
 
 pub async fn refund(office: &Office, delivery: Delivery<Order>) -> cas_core::Result<()> {
     let Order { customer, cents, .. } = delivery.message;
-    office
-        .store
-        .transaction_once(delivery.id(), async |tx| credit(&tx, customer, cents).await)
-        .await?;
-    delivery.ack().await
+    let refund = async |tx| credit(&tx, customer, cents).await;
+    office.store.transaction_once(delivery.id(), refund).await.map(drop)
 }
 
 async fn credit(tx: &Transaction, customer: Uuid, cents: u64) -> cas_core::Result<Wallet> {

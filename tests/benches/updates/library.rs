@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use cas_core::{Error, ErrorKind, Field, Repo, Repository, Settings, Versioned};
+use cas_core::{Error, ErrorKind, Field, Outbox, Repo, Repository, Settings, Versioned, Write};
 use cas_redis::RedisStore;
 use futures_util::future::try_join;
 
@@ -50,10 +50,25 @@ macro_rules! layout {
 layout!(Hash, [],);
 layout!(Trusting, [trust_version],);
 layout!(Indexed, [index(by_balance = balance)],);
+layout!(Checked, [on_write = check],);
+layout!(Audited, [on_write = audit],);
 layout!(Json, [json],);
 layout!(Bincode, [bincode],);
 layout!(JsonString, [string],);
 layout!(BincodeString, [string, bincode],);
+
+static BALANCES: Outbox<(u64, Option<i64>)> = Outbox::new("balances");
+
+fn check(write: &mut Write<'_, Checked>) -> cas_core::Result<()> {
+    match write.after().is_some_and(|account| account.balance < 0) {
+        true => Err(Error::new(ErrorKind::OutOfBounds, "an account cannot be overdrawn")),
+        false => Ok(()),
+    }
+}
+
+fn audit(write: &mut Write<'_, Audited>) -> cas_core::Result<()> {
+    write.publish(&BALANCES, &(*write.id(), write.after().map(|account| account.balance)))
+}
 
 #[rustfmt::skip]
 macro_rules! wide {

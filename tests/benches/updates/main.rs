@@ -30,7 +30,8 @@ use tokio::runtime::Builder;
 
 use crate::contender::{Entry, Role};
 use crate::library::{
-    Bincode, BincodeString, Hash, Indexed, Json, JsonString, Library, Trusting, Wide, WideTrusting,
+    Audited, Bincode, BincodeString, Checked, Hash, Indexed, Json, JsonString, Library, Trusting,
+    Wide, WideTrusting,
 };
 use crate::measure::Trial;
 use crate::options::Options;
@@ -69,6 +70,10 @@ fn contenders() -> Vec<Entry> {
             .only_if(move |t| named("trusting")(t) && narrow(t)),
         Entry::new("cas-trusting", Role::Unranked, Library::<WideTrusting>::connect)
             .only_if(move |t| named("trusting")(t) && !narrow(t)),
+        Entry::new("cas-checked", Role::Unranked, Library::<Checked>::connect)
+            .only_if(named("hooks")),
+        Entry::new("cas-audited", Role::Unranked, Library::<Audited>::connect)
+            .only_if(named("hooks")),
         Entry::new("cas-dyn", Role::Unranked, Library::<Hash>::as_trait_object)
             .only_if(named("dyn")),
         Entry::new("cas-json", Role::Unranked, Library::<Json>::connect).only_if(named("forms")),

@@ -62,6 +62,7 @@ pub(crate) const VARIATIONS: &[Workload] = &[
     Workload { name: "fleet-64", stores: 64, tasks: 4 * 64, ..FLEET },
     Workload { name: "fleet-300", stores: 300, tasks: 4 * 300, ..FLEET },
     Workload { name: "forms", also: &["dyn", "forms"], ..SKEWED },
+    Workload { name: "hooks", also: &["hooks"], ..HOT },
     Workload { name: "trusting-zipf", also: &["trusting"], ..SKEWED },
     Workload { name: "trusting-uniform", also: &["trusting"], ..SPREAD },
     Workload { name: "trusting-unremembered", also: &["trusting"], ..COLD },

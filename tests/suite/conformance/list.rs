@@ -125,6 +125,7 @@ macro_rules! with_cases {
             an_outbox_without_a_hash_tag_can_delay_too
             no_outbox_is_named_so_that_it_gets_the_messages_of_another
             a_delay_beyond_the_limit_is_refused
+            messages_for_one_time_come_in_the_order_of_their_commits
         }
         deploys {
             a_call_that_is_refused_changes_nothing
@@ -159,6 +160,7 @@ macro_rules! with_cases {
             an_expired_entity_is_gone_and_its_version_never_returns
             an_impossible_expiry_is_refused_and_deletes_nothing
             the_longest_expiry_is_kept_exactly
+            an_entity_can_expire_at_a_time
         }
         foreign {
             a_write_touches_only_the_fields_that_changed
@@ -171,6 +173,15 @@ macro_rules! with_cases {
             a_trait_object_takes_a_tuple_as_id
             a_decorator_of_apply_sees_the_writes_of_provided_methods
             a_decorator_that_repeats_a_locked_closure_gets_an_error
+        }
+        hooks {
+            every_way_of_writing_is_seen_once
+            a_write_that_changes_nothing_is_not_seen_but_a_migration_is
+            a_refusal_writes_nothing_and_rests_on_a_real_state
+            a_delete_is_seen_with_what_another_client_has_just_written
+            a_record_that_does_not_decode_is_seen_by_its_id
+            a_refused_delete_is_not_taken_for_an_absent_entity
+            racing_writes_are_published_in_the_order_of_their_states
         }
         increments {
             a_bound_can_be_reached_but_not_passed
@@ -366,6 +377,12 @@ macro_rules! with_cases {
             a_counter_and_a_schema_number_are_members
             bincode_has_versions_and_notices_another_shape
         }
+        tenants {
+            each_scope_is_listed_once_whatever_it_holds
+            a_purge_leaves_nothing_of_its_scope_and_all_of_the_others
+            an_entity_that_races_a_purge_is_erased_or_stays_indexed
+            a_purge_that_was_cut_short_is_finished_by_the_next
+        }
         transactions {
             mixed_types_commit_together
             reads_see_earlier_writes_that_nobody_else_sees
@@ -428,6 +445,20 @@ macro_rules! with_cases {
             an_unreadable_state_is_an_error_and_the_stream_goes_on
             only_closing_or_an_id_without_a_key_ends_the_stream
             a_trait_object_gives_a_stream_that_outlives_it
+        }
+        workers {
+            jobs_run_side_by_side_up_to_the_limit
+            a_failure_backs_off_and_its_dead_letter_has_the_last_error
+            closing_the_store_waits_for_the_jobs_and_stores_their_results
+            a_worker_that_can_never_work_says_why
+            a_wait_is_for_one_group_and_may_be_longer_or_shorter
+            a_handler_that_sets_a_wait_is_not_acknowledged
+            members_keep_the_order_through_failures
+            nothing_passes_a_message_that_another_member_has
+            a_stalled_member_starts_no_further_job
+            a_transaction_can_acknowledge_in_order
+            a_dead_letter_is_passed_and_keeps_its_position
+            a_stuck_partition_holds_up_no_other
         }
     }};
 }

@@ -2,13 +2,14 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::try_join_all;
 
 use super::Fixture;
 use super::entities::{Account, BANK, ID, Wallet};
 use super::tap::{Point, Stalled, Tap};
+use cas_core::backend::Feed;
 use cas_core::{
     Expiry, Inspection, Key, Repo, Repository, Result, RetryPolicy, Settings, StoreHandle, Stored,
 };
@@ -66,6 +67,17 @@ impl Scene {
 
     pub async fn set_string(&self, name: &str, bytes: &[u8]) {
         self.fixture.set_string(&self.key(name), bytes).await;
+    }
+
+    /// The time on the backend's clock, which runs ahead of the real one where Tokio's is paused.
+    pub async fn now(&self) -> Result<SystemTime> {
+        let key = self.key("{clock}");
+        let (stream, own_streams) = (key.clone(), [key.clone(), key.clone()]);
+        let (schedule, bell, joins) = (key.clone(), key.clone(), key);
+        let feed = Feed { stream, group: "none".into(), schedule, bell, own_streams, joins };
+        let survey =
+            self.ours.backend().streams().expect("it has streams").survey(&feed, 1).await?;
+        Ok(SystemTime::UNIX_EPOCH + Duration::from_millis(survey.millis + 1))
     }
 
     /// Creates the account [`ID`].

@@ -263,7 +263,7 @@ async fn a_delayed_message_keeps_its_id_if_it_is_released_again() {
 
 async fn the_documented_rule_is_enough_and_none_of_it_is_spare(mode: Mode) {
     let commits = if mode == Mode::Script { "Script commits" } else { "`WATCH` commits" };
-    let (basis, own) = (["Every store", commits, "Outbox"], ["`publish_after`", "Consumers"]);
+    let (basis, own) = (["Every store", commits, "Outbox"], ["Delayed messages", "Consumers"]);
     for less in ["", "-time"] {
         let server = Server::start().await;
         let rule = format!("{} {} {less}", documented(&basis), documented(&own));

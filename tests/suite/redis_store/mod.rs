@@ -54,6 +54,7 @@ mod runtimes;
 mod scans;
 mod sentinel;
 mod strings;
+mod tenants;
 #[cfg(feature = "tls")]
 mod tls;
 mod tracking;

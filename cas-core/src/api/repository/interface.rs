@@ -408,7 +408,7 @@ pub trait Repository<T: Versioned>: Send + Sync {
     ///
     /// Where the server cannot do the sum, the retry loop does, with the same result: for a packed,
     /// aliased, missing or not yet upgraded field, a hash with a `counter` or without a version, a
-    /// number of 10^15 or more, a large record, an indexed field, a key under another call's turn, and a store that waits for replicas
+    /// number of 10^15 or more, a large record, an indexed field, a type with `on_write`, a key under another call's turn, and a store that waits for replicas
     /// or commits with `WATCH`.
     ///
     /// It moves the version, so it is safe beside every other kind of update. A result outside the

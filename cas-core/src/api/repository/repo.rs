@@ -165,14 +165,17 @@ impl<T: Versioned> Repository<T> for Repo<T> {
     /// Where it can, this neither decodes the entity nor compares its fields.
     async fn delete(&self, id: &T::Id<'_>) -> Result<bool> {
         let mut call = self.serve("delete", Timer::Write, id)?;
-        let deleted = call.update(Guess::Recent, self.expiry, |it| it.delete::<T>()).await;
+        let deleted =
+            call.update(Guess::Recent, self.expiry, |it| it.of_id::<T>(id).delete::<T>()).await;
         call.ends_in(existed(deleted))
     }
 
     async fn delete_if(&self, id: &T::Id<'_>, version: &Version) -> Result<()> {
         let mut call = self.serve("delete_if", Timer::Write, id)?;
         let change = Change::<T>::delete().if_version(*version);
-        let deleted = call.update(Guess::Recent, self.expiry, |it| it.overwrite(&change)).await;
+        let deleted = call
+            .update(Guess::Recent, self.expiry, |it| it.of_id::<T>(id).overwrite(&change))
+            .await;
         call.ends_in(deleted.map(drop))
     }
 
@@ -189,7 +192,8 @@ impl<T: Versioned> Repository<T> for Repo<T> {
 
     async fn apply_blind(&self, id: &T::Id<'_>, change: Change<T>) -> Result<Option<Stored<T>>> {
         let mut call = self.serve("apply_blind", Timer::Write, id)?;
-        let entity = call.update(Guess::Recent, self.expiry, |it| it.blindly(&change)).await;
+        let entity =
+            call.update(Guess::Recent, self.expiry, |it| it.of_id::<T>(id).blindly(&change)).await;
         call.ends_in(entity)
     }
 

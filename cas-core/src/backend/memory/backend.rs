@@ -1,32 +1,15 @@
 //! [`Backend`] over [`Data`], with the faults that a test has staged.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::time::Instant;
 
-use super::Data;
+use super::{Data, Fault, Faults};
 use crate::backend::{Backend, Commit, CommitOutcome, Found, Lookup, ScanPage, Streams, Tracking};
 use crate::backend::{TurnOutcome, TurnRequest};
 use crate::model::{Error, ErrorKind, Key, KeyPrefix, Record, Result, slot};
-
-/// A mishap for [`MemoryStore::inject`](crate::MemoryStore::inject) to stage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Fault {
-    /// The next write loses as if to another process, so its closure runs again.
-    Conflict,
-    /// The next write ends in [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
-    UnknownOutcome {
-        /// Whether it is in fact applied.
-        applied: bool,
-    },
-    /// The store cannot be reached for this long, starting now.
-    Outage(Duration),
-}
 
 pub(crate) struct MemoryBackend {
     pub data: Arc<Mutex<Data>>,
@@ -34,26 +17,11 @@ pub(crate) struct MemoryBackend {
     pub has_slots: bool,
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Faults {
-    for_writes: VecDeque<Fault>,
-    outage: Option<(Instant, Duration)>,
-}
-
-impl Faults {
-    pub fn inject(&mut self, fault: Fault) {
-        match fault {
-            Fault::Outage(length) => self.outage = Some((Instant::now(), length)),
-            fault => self.for_writes.push_back(fault),
-        }
-    }
-}
-
 impl MemoryBackend {
     /// The data as of now, if it can be reached.
     pub(super) fn reach(&self) -> Result<MutexGuard<'_, Data>> {
-        if self.faults.lock().outage.is_some_and(|(began, length)| began.elapsed() < length) {
-            return Err(Error::new(ErrorKind::Unavailable, "the store is in an injected outage"));
+        if self.faults.lock().is_in_outage() {
+            return Err(outage());
         }
         let mut data = self.data.lock();
         data.expire();
@@ -63,27 +31,38 @@ impl MemoryBackend {
     fn commit_one(&self, commit: &Commit) -> Result<CommitOutcome> {
         let mut data = self.reach()?;
         let mut faults = self.faults.lock();
-        let outcome = match faults
-            .for_writes
-            .front()
-            .filter(|_| commit.changes_anything() && !commit.is_upkeep)
-        {
-            None | Some(Fault::Outage(_)) => return data.commit(commit),
-            Some(Fault::Conflict) => Ok(CommitOutcome::Conflict(data.records_of(commit))),
-            Some(&Fault::UnknownOutcome { applied }) => {
-                if applied
-                    && let outcome = data.commit(commit)?
-                    && !outcome.is_applied()
-                {
-                    return Ok(outcome);
-                }
-                let message = "an injected fault lost the reply";
-                Err(Error::at(commit.key(), ErrorKind::OutcomeUnknown, message))
-            }
+        let due = faults.due_at(commit);
+        let is_tried = matches!(
+            due.map(|(_, fault)| fault),
+            None | Some(
+                Fault::UnknownOutcome { applied: true } | Fault::Error(ErrorKind::NotReplicated)
+            )
+        );
+        // An attempt that loses is made again, and is not counted until then.
+        let outcome = match is_tried.then(|| data.commit(commit)).transpose()? {
+            Some(outcome) if !outcome.is_applied() => return Ok(outcome),
+            outcome => outcome,
         };
-        faults.for_writes.pop_front();
-        outcome
+        faults.count(commit);
+        let Some((place, fault)) = due else { return Ok(outcome.expect("it was tried")) };
+        faults.staged.remove(place);
+        let failure = |kind, message| Err(Error::at(commit.key(), kind, message).into_final());
+        match fault {
+            Fault::Conflict => Ok(CommitOutcome::Conflict(data.records_of(commit))),
+            Fault::UnknownOutcome { .. } => {
+                failure(ErrorKind::OutcomeUnknown, "an injected fault lost the reply")
+            }
+            Fault::Error(kind) => failure(kind, "an injected fault struck this write"),
+            Fault::Outage(length) => {
+                faults.begin_outage(length);
+                Err(outage())
+            }
+        }
     }
+}
+
+fn outage() -> Error {
+    Error::new(ErrorKind::Unavailable, "the store is in an injected outage")
 }
 
 #[async_trait]

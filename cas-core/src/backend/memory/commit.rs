@@ -71,22 +71,26 @@ impl Data {
     }
 
     fn add_member(&mut self, key: &Key, member: &[u8], score: &Score) {
-        let at = match score {
-            Score::Zero => Duration::ZERO,
-            Score::After { delay, .. } => self.clock() + *delay,
+        let (at, bell) = match score {
+            Score::Zero => (Duration::ZERO, None),
+            Score::After { delay, bell } => (self.clock() + *delay, bell.as_ref()),
+            Score::At { millis, bell } => (Duration::from_millis(*millis), Some(bell)),
             Score::ExpiryOf(other) => match self.time_to_live(other) {
-                Some(left) => self.clock() + left,
-                None if self.read(other).is_absent() => self.clock(),
+                Some(left) => (self.clock() + left, None),
+                None if self.read(other).is_absent() => (self.clock(), None),
                 None => return self.remove_member(key, member),
             },
         };
         let set = self.sorted.entry(key.clone()).or_default();
-        if let Score::After { bell: Some(bell), .. } = score
+        if let Some(bell) = bell
             && set.iter().next().is_none_or(|(first, _)| at < first)
         {
             self.streams.ring(bell);
         }
-        set.add(member, at);
+        match score {
+            Score::At { .. } => set.add(&Score::raise(member, set.last_at(at)), at),
+            _ => set.add(member, at),
+        }
     }
 
     pub(crate) fn remove_member(&mut self, key: &Key, member: &[u8]) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::ops::Bound;
+use std::ops::{Bound, RangeBounds};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -15,8 +15,6 @@ use crate::backend::{Turn, TurnAction, TurnOutcome, TurnRequest};
 use crate::model::{Error, ErrorKind, Key, KeyPrefix, Patch, Record, Result, Ttl};
 
 const PAGE_KEYS: usize = 1024;
-/// In milliseconds, and late enough that no wait for a turn began before 0.
-const CLOCK_START: u64 = 1 << 40;
 
 #[derive(Default)]
 pub(crate) struct Data {
@@ -145,10 +143,15 @@ impl Data {
 
     pub fn page(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> ScanPage {
         let start = cursor.map_or(Bound::Included(&*prefix.start), Bound::Excluded).map(Key::from);
-        let keys = self.entries.range((start, Bound::Unbounded)).map(|(key, _)| key);
-        let keys = keys.take_while(|key| key.as_str().starts_with(&prefix.start));
-        let keys = keys.filter(|key| prefix.matches(key.as_str())).take(PAGE_KEYS);
-        let keys: Vec<Key> = keys.cloned().collect();
+        let rest = (start, Bound::Unbounded);
+        let records = self.entries.range(rest.clone()).map(|(key, _)| key);
+        let records = records.take_while(|key| key.as_str().starts_with(&prefix.start));
+        let others = self.maps.keys().chain(self.sorted.keys()).chain(self.streams.streams.keys());
+        let matches = |key: &&Key| prefix.matches(key.as_str());
+        let mut keys = Vec::from_iter(records.filter(matches).take(PAGE_KEYS));
+        keys.extend(others.filter(|key| rest.contains(*key)).filter(matches));
+        keys.sort();
+        let keys = Vec::from_iter(keys.into_iter().take(PAGE_KEYS).cloned());
         ScanPage { next: keys.get(PAGE_KEYS - 1).map(Key::to_string), keys }
     }
 
@@ -184,14 +187,14 @@ impl Data {
         outcome
     }
 
-    /// The time since this data was made.
+    /// The time since 1970. It began at the real time, and has followed Tokio's clock since.
     pub fn clock(&self) -> Duration {
         self.streams.now()
     }
 
     /// The same as turns have it.
     fn now(&self) -> u64 {
-        CLOCK_START + self.clock().as_millis() as u64
+        self.clock().as_millis() as u64
     }
 
     /// Leaves the expiry of a record that stays present, as `HSET` does.
@@ -212,6 +215,9 @@ impl Data {
         let expires = match ttl {
             Ttl::Keep => return,
             Ttl::Set(ttl) => Some(Instant::now() + ttl),
+            Ttl::At(at) => {
+                Some(Instant::now() + Duration::from_millis(at).saturating_sub(self.clock()))
+            }
             Ttl::Remove => None,
         };
         let Some(entry) = self.entries.get_mut(key) else { return };

@@ -3,10 +3,12 @@
 mod backend;
 mod commit;
 mod data;
+mod fault;
 mod groups;
 mod sorted;
 mod stream;
 
-pub use backend::Fault;
-pub(crate) use backend::{Faults, MemoryBackend};
+pub(crate) use backend::MemoryBackend;
 pub(crate) use data::Data;
+pub use fault::Fault;
+pub(crate) use fault::{Faults, StagedFault, Target};

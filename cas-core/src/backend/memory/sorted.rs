@@ -1,4 +1,4 @@
-//! A sorted set of a `MemoryStore`. A score is a time since the store's epoch, or zero.
+//! A sorted set of a `MemoryStore`. A score is a time since 1970, or zero.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -33,6 +33,13 @@ impl SortedSet {
     /// Each member with its score, lowest first.
     pub fn iter(&self) -> impl Iterator<Item = (Duration, &[u8])> {
         self.in_order.iter().map(|(score, member)| (*score, &**member))
+    }
+
+    /// The last member that has `score`.
+    pub fn last_at(&self, score: Duration) -> Option<&[u8]> {
+        let bound = |score| (score, Arc::default());
+        let mut members = self.in_order.range(bound(score)..bound(score + Duration::from_nanos(1)));
+        members.next_back().map(|(_, member)| &**member)
     }
 
     /// The members in `span`, of a set whose scores are zero.

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::backend::{Pending, READ_BYTES};
-use crate::model::{Entry, EntryFields, EntryId, Key};
+use crate::model::{Entry, EntryFields, EntryId, Key, unix_millis};
 
 pub(crate) struct StreamData {
     pub(super) streams: HashMap<Key, Stream>,
@@ -18,7 +18,8 @@ pub(crate) struct StreamData {
     pub(super) appended: Arc<Notify>,
     /// Ids rise across all streams, so none repeats in one that is deleted and begun again.
     last_id: EntryId,
-    epoch: Instant,
+    /// When this was made, on Tokio's clock and since 1970.
+    made: (Instant, Duration),
 }
 
 #[derive(Default)]
@@ -42,14 +43,14 @@ impl Default for StreamData {
             streams: HashMap::default(),
             appended: Arc::default(),
             last_id: EntryId::default(),
-            epoch: Instant::now(),
+            made: (Instant::now(), Duration::from_millis(unix_millis(SystemTime::now()) - 1)),
         }
     }
 }
 
 impl StreamData {
     pub(super) fn now(&self) -> Duration {
-        self.epoch.elapsed()
+        self.made.1 + self.made.0.elapsed()
     }
 
     pub(super) fn contains(&self, key: &Key) -> bool {

@@ -49,8 +49,9 @@ pub(crate) use draft::{Draft, Rewrite};
 pub use format::FieldVisitor;
 pub(crate) use id::{
     KeyKind, escape_hash_tag, escape_text, is_misplaced, is_reserved_key, key_form, key_in,
-    key_kind, key_of, keys_begin, leading_scopes, may_hold_another, refuse_misplaced,
-    refuse_other_entity, refuse_sibling, request_segment, scope_namespace, unescaped_key,
+    key_kind, key_of, keys_begin, leading_scopes, may_hold_another, outermost_scope,
+    refuse_misplaced, refuse_other_entity, refuse_sibling, request_segment, scope_namespace,
+    unescaped_key,
 };
 pub use id::{KeyWriter, spelling};
 pub use json::Json;

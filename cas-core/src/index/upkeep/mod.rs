@@ -10,6 +10,7 @@
 //! | [`sweep`] | those that have expired or were evicted |
 //! | [`audit`] | those whose entries no record accounts for |
 //! | [`retire`] | those that have entries in an index which nobody uses any more |
+//! | [`purge`] | those of a scope that has been erased |
 
 mod audit;
 mod build;
@@ -17,10 +18,12 @@ mod catch_up;
 mod edit;
 mod mend;
 mod progress;
+mod purge;
 mod retire;
 mod schedule;
 mod suspect;
 mod sweep;
 
+pub(crate) use purge::purge_site;
 pub(super) use schedule::SweepSchedule;
 pub(super) use suspect::{Purpose, Suspect};

@@ -13,7 +13,7 @@ use crate::index::indexes::Indexes;
 use crate::index::view::SiteView;
 use crate::kernel::{Derived, SharedCheck, Topic};
 use crate::model::{Key, Record, Result};
-use crate::store::{Context, Hooked, Layer, PlannedWrite, StoreHandle, WriteHook};
+use crate::store::{Context, Derivation, Deriver, Layer, PlannedWrite, StoreHandle};
 
 /// It serves types without indexes too, whose writes must not go unnoticed by a build that has some.
 pub(crate) struct IndexLayer;
@@ -22,19 +22,19 @@ impl Indexes {
     /// The indexes of `T`, as seen from the scope of `store`.
     pub fn of<T: Versioned>(store: &StoreHandle) -> Result<Self> {
         let entity_type = store.catalog.enter::<T>()?;
-        let hook = (&*entity_type.hook as &dyn Any).downcast_ref::<Self>();
-        let Self { family, shared, .. } = hook.expect("a store has this layer");
+        let deriver = (&*entity_type.deriver as &dyn Any).downcast_ref::<Self>();
+        let Self { family, shared, .. } = deriver.expect("a store has this layer");
         Ok(Self { context: store.context.clone(), family, shared: Arc::clone(shared) })
     }
 }
 
 impl Layer for IndexLayer {
-    fn hook(
+    fn deriver(
         &self,
         context: &Context,
         family: &'static Family,
         topic: &Arc<Topic>,
-    ) -> Box<dyn WriteHook> {
+    ) -> Box<dyn Deriver> {
         Box::new(Indexes::new(context, family, topic))
     }
 
@@ -61,7 +61,7 @@ impl Layer for IndexLayer {
     }
 }
 
-impl WriteHook for Indexes {
+impl Deriver for Indexes {
     fn sole_check(&self, key: &Key) -> Option<Arc<SharedCheck>> {
         self.with_view(
             || self.root_of(key),
@@ -84,7 +84,7 @@ impl WriteHook for Indexes {
         Box::new((view, entries))
     }
 
-    fn derive(&self, mut write: PlannedWrite<'_>) -> Result<Hooked> {
+    fn derive(&self, mut write: PlannedWrite<'_>) -> Result<Derivation> {
         let (key, is_arrival) = (write.at.key, write.old.is_absent());
         let remembered = write.remembered.take().and_then(|it| it.downcast().ok());
         let (view, before): (Arc<SiteView>, _) = match remembered.map(|it| *it) {
@@ -93,12 +93,12 @@ impl WriteHook for Indexes {
         };
         let (change, check) = (move_of(&view, before, &write)?, view.checks.knows_all.clone());
         if change.is_none() && !view.roles.has_others() {
-            return Ok(Hooked { check, derived: None });
+            return Ok(Derivation { check, derived: None });
         }
         self.check_indexable(&view.site, key)?;
         self.sweep_if_due(&view.site.root, is_arrival);
         let reindex = Reindex { view, earlier_views: Vec::new(), key: key.clone(), change };
-        Ok(Hooked { check, derived: Some(Box::new(reindex)) })
+        Ok(Derivation { check, derived: Some(Box::new(reindex)) })
     }
 }
 

@@ -235,7 +235,7 @@ impl Reindex {
     ) -> Option<Write> {
         let (site, was_absent) = (&self.view.site, step.expected.record.is_absent());
         let may_expire = match step.action.ttl() {
-            Ttl::Set(_) => true,
+            Ttl::Set(_) | Ttl::At(_) => true,
             Ttl::Keep => !was_absent && !matches!(step.action, Action::Delete),
             Ttl::Remove => false,
         };

@@ -100,7 +100,9 @@ pub(super) fn next(
         Setback::Overtaken | Setback::ChecksFailed { .. } | Setback::FailedTogether(_) => {
             Pause::None
         }
-        Setback::Failed(ref error) if error.kind() == ErrorKind::Unavailable => {
+        Setback::Failed(ref error)
+            if error.kind() == ErrorKind::Unavailable && !error.is_final() =>
+        {
             Pause::Outage(outage_pause(history.outages - 1, jitter))
         }
         Setback::Failed(ref error) => return Err(Stop::Failed(error.clone())),

@@ -92,7 +92,7 @@ impl Merger {
                     members.proposals() > 1 && commit.steps.len() + commit.writes.len() > 1;
                 let has_culprit =
                     !error.may_have_written() && error.kind() != ErrorKind::Unavailable;
-                Err(match is_mixed && has_culprit {
+                Err(match is_mixed && has_culprit && !error.is_final() {
                     true => Setback::FailedTogether(error.clone()),
                     false => Setback::Failed(error.clone()),
                 })

@@ -14,17 +14,18 @@ use crate::model::{EntryId, Error, ErrorKind, Result};
 use crate::outbox::take::Move;
 
 impl ConsumerGroup {
-    /// Queues an acknowledgement. It waits for the backend unless another message is in hand.
+    /// Queues an acknowledgement. It waits for the backend if the order matters, or if no other message
+    /// is in hand.
     pub async fn acknowledge(
         self: &Arc<Self>,
         source: usize,
         id: EntryId,
         trace: Option<Trace>,
     ) -> Result<()> {
-        let (waits, here) = (self.inbox.is_empty(), Handle::current().id());
+        let (waits, here) = (self.inbox.needs_acks_stored(), Handle::current().id());
         let (outcome, background) = {
             let mut queue = self.sources[source].acks.lock();
-            let background = (queue.sender != Some(here)).then(|| self.context.kernel.background());
+            let background = (queue.sender != Some(here)).then(|| self.background());
             let background = background.transpose()?;
             queue.sender = Some(here);
             queue.ids.push(id);

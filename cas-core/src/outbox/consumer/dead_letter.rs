@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::decode::decode;
 use super::group::ConsumerGroup;
 use super::source::Source;
-use super::trace::{FIRST_ID, Trace};
+use super::trace::{FIRST_ID, OUTBOX_ID, Trace};
 use crate::backend::Mark;
 use crate::entity::codec::MESSAGE_FIELD;
 use crate::model::{Entry, EntryFields, EntryId, Error, Result};
@@ -53,7 +53,7 @@ pub struct DeadLetter<M> {
     pub message: Result<M>,
     /// How often it was delivered.
     pub deliveries: u32,
-    /// Why the group gave up on it.
+    /// Why the group gave up on it. Under [`run`](crate::Consumer::run), that is the last job's error.
     pub reason: String,
     group: Arc<ConsumerGroup>,
     source: usize,
@@ -104,6 +104,9 @@ impl ConsumerGroup {
             fields.truncate(MOST_FIELDS);
         }
         fields.extend(notes.map(|(name, value)| (name.into(), value.into())));
+        if !source.is_replay() && first_id != id.to_string() {
+            fields.push((OUTBOX_ID.into(), id.to_string().into()));
+        }
         let to = Some((source.feed.dead_letters().clone(), fields.into()));
         let burial = Move { take: source.acknowledgement(id), to };
         let (key, group) = (source.origin.abridged(), &*source.feed.group);

@@ -1,16 +1,16 @@
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
+use super::attempt::{JobAttempt, Settlement};
 use super::group::ConsumerGroup;
 use super::inbox::Held;
-use super::jobs::Job;
-use super::trace::{FIRST_ID, Trace};
+use super::trace::{Trace, id_in_outbox};
 use crate::kernel::{FailedCheck, Remedy};
-use crate::model::{Error, ErrorKind, Key, Result};
+use crate::model::{EntryId, Error, ErrorKind, Key, Result};
 use crate::outbox::take::GONE;
 use crate::store::{Anchor, ReadSet};
 
@@ -24,45 +24,35 @@ pub struct Delivery<M> {
     pub message: M,
     /// How often the message has been delivered to the group, this time included.
     pub deliveries: u32,
-    guard: JobGuard,
-    trace: Trace,
-    /// Whether `ack` was called, which the backend may not know yet.
-    is_acknowledged: AtomicBool,
-    /// Whether a transaction was to do the job. If that found a dead letter, the job is not done.
-    is_for_transaction: AtomicBool,
-}
-
-/// Keeps a message from other members until it is dropped. It is a type of its own because no field
-/// can be moved out of a type that implements `Drop`.
-struct JobGuard {
-    group: Arc<ConsumerGroup>,
-    job: Job,
+    id_in_outbox: EntryId,
+    pub(super) attempt: Arc<JobAttempt>,
 }
 
 impl<M> Delivery<M> {
-    pub(super) fn new(group: &Arc<ConsumerGroup>, Held { job, entry }: Held, message: M) -> Self {
-        group.meters.deliveries.increment(1);
-        if job.deliveries > 1 {
-            group.meters.redeliveries.increment(1);
-        }
-        group.begin_job(job);
-        let first_id = entry.get(FIRST_ID).map(|id| String::from_utf8_lossy(id).into_owned());
-        let after = group.sources[job.source].surveyed_at.load(Ordering::Relaxed);
+    pub(super) fn new(group: &Arc<ConsumerGroup>, held: Held, message: M) -> Self {
         Self {
             message,
-            deliveries: job.deliveries,
-            guard: JobGuard { group: Arc::clone(group), job },
-            trace: Trace { id: job.id, first_id, after },
-            is_acknowledged: AtomicBool::new(false),
-            is_for_transaction: AtomicBool::new(false),
+            deliveries: held.job.deliveries,
+            id_in_outbox: id_in_outbox(&held.entry, group.sources[held.job.source].is_replay()),
+            attempt: Arc::new(JobAttempt::begin(group, held)),
         }
     }
 
     /// Text that is the same each time that this group gets this message, replays included, and that
     /// no other message or group has: an idempotency key for the job.
     pub fn id(&self) -> String {
-        let source = &self.guard.group.sources[self.guard.job.source];
-        format!("{}:{}:{}", source.origin, source.feed.group, self.trace.name())
+        let source = self.attempt.source();
+        format!("{}:{}:{}", source.origin, source.feed.group, self.attempt.trace.name())
+    }
+
+    /// The message's place in its stream. It is the same for each delivery and replay, and of two messages
+    /// that the commits of one entity have published to this outbox, the later has the higher position.
+    /// That holds across a delete and a create, so a mirror can store it and ignore a late repeat.
+    ///
+    /// A delayed message takes its place when it is due. Positions follow the server's clock, so after a
+    /// failover that loses writes they grow only if the new primary's clock is not behind.
+    pub fn position(&self) -> u128 {
+        u128::from(self.id_in_outbox.millis) << 64 | u128::from(self.id_in_outbox.sequence)
     }
 
     /// Tells the group that the message is done with. Doing so twice is harmless. If the group has
@@ -77,23 +67,28 @@ impl<M> Delivery<M> {
     /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the server did not answer by the deadline, and
     /// [`Closed`](ErrorKind::Closed) if the store is. The message may then come again.
     pub async fn ack(&self) -> Result<()> {
-        let JobGuard { group, job } = &self.guard;
-        let is_repeat = self.is_acknowledged.swap(true, Ordering::Relaxed);
-        let may_be_buried = !is_repeat && !self.is_for_transaction.load(Ordering::Relaxed);
-        let trace = may_be_buried.then(|| self.trace.clone());
-        let acknowledged = group.acknowledge(job.source, job.id, trace).await;
-        match acknowledged {
-            Ok(()) => group.jobs.end(job, false),
-            Err(_) => self.is_acknowledged.store(false, Ordering::Relaxed),
-        }
-        group.counting(acknowledged)
+        self.attempt.group.counting(self.attempt.acknowledge().await)
+    }
+
+    /// Ends this delivery, and has the message come again once `wait` has passed, or a year at most. Only
+    /// this group gets it again, with the same [`id`](Self::id), and this delivery counts towards
+    /// [`max_deliveries`](crate::Consumer::max_deliveries). After an acknowledgement it does nothing.
+    ///
+    /// The stream keeps all later entries until the message is done with. So for a wait of hours on a busy
+    /// outbox, acknowledge it and [publish another](crate::Transaction::publish_after).
+    ///
+    /// # Errors
+    ///
+    /// If the server could not be told, the message comes again as it does when a delivery is dropped.
+    pub async fn retry_after(&self, wait: Duration) -> Result<()> {
+        self.attempt.group.counting(self.attempt.retry_after(wait).await)
     }
 
     pub(in crate::outbox) fn ack_in(&self, transaction: &ReadSet) -> Result<()> {
-        let JobGuard { group, job } = &self.guard;
-        let source = &group.sources[job.source];
+        let (JobAttempt { group, job, trace, .. }, source) =
+            (&*self.attempt, self.attempt.source());
         let refuse = |kind, message| Err(Error::at(&source.origin, kind, message));
-        if self.is_acknowledged.load(Ordering::Relaxed) {
+        if self.attempt.settlement() == Settlement::Acknowledged {
             return refuse(ErrorKind::AlreadyAcknowledged, GONE);
         }
         // A worker that forgot its tenant would use up the message, and do its job on another's entities.
@@ -112,11 +107,11 @@ impl<M> Delivery<M> {
         let anchor = Anchor { key, followed_commit, refusal: in_another_place };
         let take = source.acknowledgement(job.id);
         let inquiry =
-            Inquiry { group: Arc::clone(group), source: job.source, trace: self.trace.clone() };
+            Inquiry { group: Arc::clone(group), source: job.source, trace: trace.clone() };
         transaction.attach_at(anchor, &take.token.clone(), |extras| {
             take.add_to(extras, Arc::new(inquiry))
         })?;
-        self.is_for_transaction.store(true, Ordering::Relaxed);
+        self.attempt.leave_to_transaction();
         Ok(())
     }
 }
@@ -158,18 +153,12 @@ impl Remedy for Inquiry {
     }
 }
 
-impl Drop for JobGuard {
-    fn drop(&mut self) {
-        self.group.jobs.end(&self.job, true);
-    }
-}
-
 impl<M: fmt::Debug> fmt::Debug for Delivery<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let origin = self.guard.group.sources[self.guard.job.source].origin.abridged();
+        let origin = self.attempt.source().origin.abridged();
         f.debug_struct("Delivery")
             .field("outbox", &format_args!("{origin}"))
-            .field("entry", &self.trace.name())
+            .field("entry", &self.attempt.trace.name())
             .field("deliveries", &self.deliveries)
             .field("message", &self.message)
             .finish()

@@ -17,6 +17,14 @@ pub(super) const GIVEN_BACK: Duration = DeliveryLimits::LONGEST.saturating_mul(2
 /// The backend rounds its times, and its clock is not ours.
 const CLOCK_SLACK: Duration = Duration::from_millis(2);
 
+impl Pending {
+    /// The time until any member may take this entry over.
+    pub(super) fn time_left(&self, limits: DeliveryLimits) -> Duration {
+        let due_at = if self.owner == Owner::WAITING { GIVEN_BACK } else { limits.redeliver_after };
+        due_at.saturating_sub(self.idle)
+    }
+}
+
 impl ConsumerGroup {
     /// Gives back the unused messages of a source, and says whether any of them is to be read again.
     pub(super) async fn give_back(&self, source: usize) -> Result<bool> {

@@ -1,13 +1,14 @@
 //! What the parts of one consumer share, and the commits by which they move messages.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use foldhash::HashSet;
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::sync::RwLock;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
@@ -17,7 +18,7 @@ use super::jobs::Jobs;
 use super::source::Source;
 use crate::backend::{Feed, Mark, Owner, Streams, Survey};
 use crate::entity::codec::{self, MESSAGE_FIELD};
-use crate::kernel::{Call, Topic};
+use crate::kernel::{Background, Call, Topic};
 use crate::model::{Entry, EntryId, Error, ErrorKind, Key, Result};
 use crate::outbox::retention::Retention;
 use crate::outbox::take::Move;
@@ -41,7 +42,10 @@ pub(super) struct ConsumerGroup {
     pub reader: Owner,
     pub inbox: Inbox,
     pub jobs: Jobs,
+    /// A renewal has this alone, or it could undo a wait that is set at the same moment.
+    pub renewing: RwLock<()>,
     pub meters: Meters,
+    background: Mutex<Weak<Background>>,
 }
 
 impl ConsumerGroup {
@@ -92,6 +96,8 @@ impl ConsumerGroup {
             reader: Owner::reader(fastrand::u16(..READER_NUMBERS)),
             inbox: Inbox::default(),
             jobs: Jobs::default(),
+            renewing: RwLock::default(),
+            background: Mutex::default(),
             topic: context.state(|| ConsumerTopic(context.new_topic(0, "_consumer"))),
             context,
             sources,
@@ -100,6 +106,18 @@ impl ConsumerGroup {
 
     pub fn streams(&self) -> &dyn Streams {
         self.context.kernel.backend.streams().expect("that was checked when the group was made")
+    }
+
+    /// Keeps the store's backend open. It fails if the store is closed, unless that still waits for an
+    /// earlier result of this method, as it does for the jobs of [`Consumer::run`](super::Consumer::run).
+    pub fn background(&self) -> Result<Arc<Background>> {
+        let mut shared = self.background.lock();
+        let background = match shared.upgrade() {
+            Some(background) => background,
+            None => Arc::new(self.context.kernel.background()?),
+        };
+        *shared = Arc::downgrade(&background);
+        Ok(background)
     }
 
     pub fn outbox_sources(&self) -> impl Iterator<Item = &Source> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::jobs::Job;
@@ -26,12 +26,16 @@ pub(super) struct Inbox(watch::Sender<InboxState>);
 pub(super) struct DeliveryLimits {
     pub redeliver_after: Duration,
     pub max_deliveries: u32,
+    /// Whether each stream has only one message out at a time.
+    pub is_in_order: bool,
 }
 
 /// A message that the backend counts as delivered, and that the caller has not had yet.
 pub(super) struct Held {
     pub job: Job,
     pub entry: Entry,
+    /// Tells the reader of a consumer that keeps the order when the message has been acknowledged.
+    pub done: Option<oneshot::Sender<()>>,
 }
 
 #[derive(Default)]
@@ -67,14 +71,14 @@ impl DeliveryLimits {
 
     /// How long a message that was read ahead may wait for the caller. It is not renewed meanwhile, so
     /// this is well below `redeliver_after`.
-    fn holding_time(&self) -> Duration {
+    pub fn holding_time(&self) -> Duration {
         (self.redeliver_after / 4).clamp(Duration::from_millis(50), LONGEST_HOLD)
     }
 }
 
 impl Default for DeliveryLimits {
     fn default() -> Self {
-        Self { redeliver_after: Duration::from_secs(30), max_deliveries: 10 }
+        Self { redeliver_after: Duration::from_secs(30), max_deliveries: 10, is_in_order: false }
     }
 }
 
@@ -87,8 +91,10 @@ impl Inbox {
         self.0.send_modify(|state| change(&mut state.limits));
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.borrow().held.is_empty()
+    /// Whether the caller is to wait for an acknowledgement, rather than go on to the next message.
+    pub fn needs_acks_stored(&self) -> bool {
+        let state = self.0.borrow();
+        state.held.is_empty() || state.is_closed || state.limits.is_in_order
     }
 
     /// The entries of `source` that wait for the caller.
@@ -243,7 +249,7 @@ impl InboxState {
     fn demand(&self, now: Instant, may_be_early: bool) -> Option<usize> {
         // A message that was read ahead loses a delivery if its process dies. With only one allowed, it
         // would become a dead letter without ever having run.
-        let DeliveryLimits { redeliver_after, max_deliveries } = self.limits;
+        let DeliveryLimits { redeliver_after, max_deliveries, .. } = self.limits;
         let window = if max_deliveries == 1 { 1 } else { self.pace.window(redeliver_after) };
         let is_running_low = may_be_early
             && window >= READS_AHEAD_FROM

@@ -14,6 +14,8 @@ impl Owner {
     pub(super) const UNREADABLE: Self = Self::named("cas-unreadable");
     /// Its job ended without an acknowledgement. Any name that is not ours is treated like this one.
     pub(super) const FAILED: Self = Self::named("cas");
+    /// Its job has failed, and it waits until its idle time reaches that of one that was given back.
+    pub(super) const WAITING: Self = Self::named("cas-waiting");
     /// It is being delivered again, together with others.
     pub(super) const RETRY: Self = Self::named("cas-retry");
     /// A process died during its retry, so it is being delivered alone.

@@ -4,6 +4,7 @@
 //! `next` takes, so cancelling that loses nothing. What it has handed out is in [`jobs`].
 
 mod acks;
+mod attempt;
 mod backlog;
 mod dead_letter;
 mod decode;
@@ -13,20 +14,24 @@ mod group;
 mod inbox;
 mod jobs;
 mod meanings;
+mod order;
 mod overdue;
 mod pace;
 mod reader;
 mod release;
 mod renewal;
+mod run;
 mod source;
 mod task;
 mod trace;
 
-use std::fmt;
+use std::fmt::{self, Display};
+use std::future::pending;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{select, try_join_all};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
@@ -36,16 +41,18 @@ use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 use crate::backend::Owner;
-use crate::model::{ErrorKind, Result};
+use crate::model::{Error, ErrorKind, Result};
 use crate::outbox::Outbox;
 use crate::store::Context;
 pub use backlog::Backlog;
 pub use dead_letter::DeadLetter;
 use decode::{Decodes, decode};
 pub use delivery::Delivery;
-use group::ConsumerGroup;
+use group::{ConsumerGroup, passes};
 use inbox::DeliveryLimits;
 use task::ConsumerTask;
+
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 
 /// One member of a group that reads an outbox, made by
 /// [`StoreHandle::consumer`](crate::StoreHandle::consumer).
@@ -73,6 +80,7 @@ pub struct Consumer<M> {
     group: Result<Arc<ConsumerGroup>>,
     joining: Option<JoinHandle<()>>,
     task: Option<ConsumerTask>,
+    first_backoff: Duration,
 }
 
 impl<M> Consumer<M> {
@@ -85,7 +93,13 @@ impl<M> Consumer<M> {
     /// One that does not create its group.
     pub(super) fn onlooker(context: &Context, outbox: &Outbox<M>, name: &str) -> Self {
         let group = ConsumerGroup::new(context, &outbox.stream(), name).map(Arc::new);
-        Self { outbox: outbox.clone(), group, joining: None, task: None }
+        Self {
+            outbox: outbox.clone(),
+            group,
+            joining: None,
+            task: None,
+            first_backoff: FIRST_BACKOFF,
+        }
     }
 
     /// Takes over a message whose job has failed or whose member has died, once it has not been renewed
@@ -103,6 +117,35 @@ impl<M> Consumer<M> {
     #[must_use]
     pub fn max_deliveries(self, deliveries: u32) -> Self {
         self.limit(|limits| limits.max_deliveries = deliveries.max(1))
+    }
+
+    /// Has [`run`](Self::run) wait this long after a message's first failure: 1 second by default. The wait
+    /// doubles with each further delivery, up to 10 minutes, and is up to a quarter longer at random.
+    #[must_use]
+    pub fn backoff(mut self, first: Duration) -> Self {
+        self.first_backoff = first.min(DeliveryLimits::LONGEST);
+        self
+    }
+
+    /// Gives the messages of each stream one at a time, in the order of their commits. The next comes only
+    /// once the last has been acknowledged, whichever member had that. Every member of the group must ask
+    /// for this, before its first message.
+    ///
+    /// An outbox has a stream in each [partition](crate::Settings::partitions), and those run side by side.
+    /// A message that fails holds up its stream until it succeeds or becomes a dead letter. The stream then
+    /// goes on without it, and a replay of it comes out of order.
+    ///
+    /// A member that stalls for `redeliver_after`, or is cut off, loses its message to another. It may still
+    /// finish that one job late, and starts no other. A failover that loses acknowledgements has those
+    /// messages come again, in their order. [`Delivery::position`] tells both kinds of repeat.
+    ///
+    /// # Panics
+    ///
+    /// If this consumer has already been asked for a message.
+    #[must_use]
+    pub fn in_order(self) -> Self {
+        assert!(self.task.is_none(), "`in_order` must come before a consumer's first message");
+        self.limit(|limits| limits.is_in_order = true)
     }
 
     fn limit(self, change: impl FnOnce(&mut DeliveryLimits)) -> Self {
@@ -194,13 +237,90 @@ impl<M: Serialize + DeserializeOwned> Consumer<M> {
 }
 
 impl<M: Serialize + DeserializeOwned + Send + 'static> Consumer<M> {
-    /// The results of [`next`](Self::next), until the store is closed. With
-    /// `try_for_each_concurrent`, one consumer runs many jobs at once.
-    pub fn into_stream(self) -> BoxStream<'static, Result<Delivery<M>>> {
-        let next = async |mut consumer: Self| match consumer.next().await {
-            Err(error) if error.kind() == ErrorKind::Closed => None,
-            next => Some((next, consumer)),
+    /// Runs `handler` on each message, up to `concurrency` at once, until the store is closed.
+    ///
+    /// `Ok` acknowledges the message. After an error or a panic it comes again after a
+    /// [backoff](Self::backoff), or after its last delivery becomes a [`DeadLetter`] with that error. A
+    /// handler can also call [`ack`](Delivery::ack) or [`retry_after`](Delivery::retry_after) itself.
+    ///
+    /// ```
+    /// # use cas_core::{Delivery, MemoryStore, Outbox};
+    /// static MAILS: Outbox<String> = Outbox::new("mails");
+    ///
+    /// # #[tokio::main] async fn main() -> cas_core::Result<()> {
+    /// # let store = MemoryStore::new();
+    /// let worker = tokio::spawn(store.consumer(&MAILS, "mailer").run(32, async |delivery| {
+    ///     println!("sending {}", delivery.message);
+    ///     Ok::<_, std::io::Error>(())
+    /// }));
+    /// store.transaction(async |tx| tx.publish(&MAILS, &"Welcome".into())).await?;
+    ///
+    /// store.close().await;
+    /// worker.await.unwrap()?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// The jobs run in the caller's task, so they can borrow, and dropping the future cancels them. Use
+    /// `spawn` or `spawn_blocking` inside a job that computes for long.
+    ///
+    /// Once the store begins to close, no job starts. `close` waits for those that are running, for up to
+    /// its deadline, and stores their results. Their own calls on that store fail with
+    /// [`Closed`](ErrorKind::Closed), which [`run_until`](Self::run_until) avoids.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the group cannot be joined, or if only a change to the program can help. It logs any
+    /// other error, such as that of a full server, and goes on.
+    pub async fn run<E: Display, F: Future<Output = Result<(), E>>>(
+        self,
+        concurrency: usize,
+        handler: impl FnMut(Delivery<M>) -> F,
+    ) -> Result<()> {
+        self.run_until(pending(), concurrency, handler).await
+    }
+
+    /// Like [`run`](Self::run), but it also stops taking messages once `stop` is ready, and returns when its
+    /// jobs are done. Those can then finish with a store that is still open.
+    pub async fn run_until<E: Display, F: Future<Output = Result<(), E>>>(
+        mut self,
+        stop: impl Future<Output = ()>,
+        concurrency: usize,
+        handler: impl FnMut(Delivery<M>) -> F,
+    ) -> Result<()> {
+        if concurrency == 0 {
+            return Err(Error::new(ErrorKind::InvalidInput, "the concurrency must be at least 1"));
+        }
+        let (group, first_backoff) = (Arc::clone(self.group()?), self.first_backoff);
+        let Ok(_background) = group.background() else { return Ok(()) };
+        let working = async {
+            if let Err(error) = self.join().await
+                && error.kind() != ErrorKind::Closed
+                && !passes(&error)
+            {
+                return Err(error);
+            }
+            let deliveries = stream::unfold(&mut self, |consumer| async move {
+                consumer.next_while_open().await.map(|next| (next, consumer))
+            });
+            run::run(first_backoff, deliveries, concurrency, handler).await
         };
+        let stopping = async {
+            stop.await;
+            group.close();
+            pending().await
+        };
+        select(pin!(stopping), pin!(working)).await.factor_first().0?;
+        self.stop().await
+    }
+
+    async fn next_while_open(&mut self) -> Option<Result<Delivery<M>>> {
+        Some(self.next().await)
+            .filter(|it| !it.as_ref().is_err_and(|it| it.kind() == ErrorKind::Closed))
+    }
+
+    /// The results of [`next`](Self::next), until the store is closed.
+    pub fn into_stream(self) -> BoxStream<'static, Result<Delivery<M>>> {
+        let next = async |mut consumer: Self| Some((consumer.next_while_open().await?, consumer));
         stream::unfold(self, next).boxed()
     }
 

@@ -96,14 +96,16 @@ impl<'a> Overdue<'a> {
     pub async fn refresh(&mut self, survey: &Survey, in_hand: &HashSet<EntryId>) -> Result<()> {
         let OverduePage { from, returned, mut others } = self.list(survey).await?;
         let next = others.last().filter(|_| others.len() == PAGE).map(|last| last.id.successor());
-        others.retain(|it| it.owner != Owner::RETURNED && !in_hand.contains(&it.id));
+        let limits = self.group.inbox.limits();
+        let is_due = |it: &Pending| it.owner != Owner::RETURNED && it.time_left(limits).is_zero();
+        others.retain(|it| is_due(it) && !in_hand.contains(&it.id));
         self.verdicts.retain(|id, _| {
             let is_on_page = from <= *id && next.is_none_or(|next| *id < next);
             !is_on_page || others.binary_search_by_key(id, |it| it.id).is_ok()
         });
         self.judge_unreadable(&others).await?;
         self.keep_readable_waiting(&others).await?;
-        let patience = self.group.inbox.limits().unreadable_time();
+        let patience = limits.unreadable_time();
         others.retain(|it| {
             it.owner != Owner::UNREADABLE || self.can_read(it) || waited(it) >= patience
         });
@@ -117,9 +119,12 @@ impl<'a> Overdue<'a> {
     }
 
     async fn list(&self, survey: &Survey) -> Result<OverduePage> {
-        let (start, idle) = (EntryId::default(), self.group.inbox.limits().redeliver_after);
-        if survey.pending <= survey.sample.len() as u64 {
-            let overdue = survey.sample.iter().filter(|pending| pending.idle >= idle);
+        let limits = self.group.inbox.limits();
+        let (start, idle) = (EntryId::default(), limits.redeliver_after);
+        if limits.is_in_order || survey.pending <= survey.sample.len() as u64 {
+            // In order, no entry may come before the first is done with.
+            let sample = survey.sample.iter().take(if limits.is_in_order { 1 } else { usize::MAX });
+            let overdue = sample.filter(|pending| pending.idle >= idle);
             let (returned, others) = overdue.partition(|it| it.owner == Owner::RETURNED);
             return Ok(OverduePage { from: start, returned, others });
         }
@@ -167,9 +172,9 @@ impl<'a> Overdue<'a> {
         Ok(())
     }
 
-    /// Takes over the next entries: up to `count`, or a suspect alone. They go to the inbox, or are
+    /// Takes over the next entries: up to `count`, or a suspect alone. They go to `deliver`, or are
     /// buried if they are spent.
-    pub async fn claim(&mut self, count: usize) -> Result<()> {
+    pub async fn claim(&mut self, count: usize, deliver: impl FnOnce(Vec<Held>)) -> Result<()> {
         let (streams, feed) = (self.group.streams(), &self.source.feed);
         let queue = if self.returned.is_empty() { &mut self.others } else { &mut self.returned };
         let count = queue.iter().take(count).take_while(|it| !is_suspect(it)).count().max(1);
@@ -203,11 +208,11 @@ impl<'a> Overdue<'a> {
                 Some(reason) => {
                     burials.push(self.group.bury(self.source, entry, deliveries, reason))
                 }
-                None => held.push(Held { job, entry }),
+                None => held.push(Held { job, entry, done: None }),
             }
         }
         // The messages must not wait for the burials, since their time is running.
-        self.group.inbox.fill(held);
+        deliver(held);
         join_all(burials).await;
         Ok(())
     }
@@ -231,11 +236,13 @@ impl<'a> Overdue<'a> {
             let if_idle = GIVEN_BACK + limits.unreadable_time();
             return (claim(Owner::FAILED, deliveries, if_idle), self.flaw_in(entry));
         }
+        // Another member may have tried it since it was listed, and have set it to wait.
+        let if_idle = if pending.idle >= GIVEN_BACK { GIVEN_BACK } else { limits.redeliver_after };
         if deliveries > limits.max_deliveries {
-            let claim = claim(Owner::FAILED, limits.max_deliveries, limits.redeliver_after);
+            let claim = claim(Owner::FAILED, limits.max_deliveries, if_idle);
             return (claim, Some("it was never acknowledged".into()));
         }
-        (claim(owner, deliveries, limits.redeliver_after), None)
+        (claim(owner, deliveries, if_idle), None)
     }
 
     fn can_read(&self, pending: &Pending) -> bool {

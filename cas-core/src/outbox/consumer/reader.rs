@@ -17,6 +17,7 @@ use super::decode::Decodes;
 use super::group::{ConsumerGroup, passes};
 use super::inbox::{DeliveryLimits, Held};
 use super::jobs::Job;
+use super::order::Sequence;
 use super::overdue::Overdue;
 use super::pace::{LONG_PAUSE, SHORTEST_REST};
 use super::release::Releaser;
@@ -36,6 +37,9 @@ const LONGEST_REST_BEHIND: Duration = Duration::from_secs(1);
 const SLOW_REQUEST: Duration = Duration::from_millis(50);
 /// So many failures in a row take a few seconds, and are worth a warning.
 const MANY_FAILURES: u32 = 32;
+
+/// A place in a stream that no entry passes.
+const NEVER: EntryId = EntryId { millis: u64::MAX >> 1, sequence: 0 };
 
 /// What the readers of one consumer share.
 pub(super) struct SourceReaders<'a> {
@@ -57,6 +61,10 @@ pub(super) struct SourceReader<'a> {
     source: &'a Source,
     has_fresh: bool,
     overdue: Overdue<'a>,
+    /// It is there if the consumer keeps the order.
+    sequence: Option<Sequence<'a>>,
+    /// Whether fresh messages must wait for one that is pending, since they are to come in order.
+    is_blocked: bool,
     /// Since the last read of fresh messages.
     redeliveries: u32,
     given: EntryId,
@@ -105,6 +113,8 @@ impl<'a> SourceReader<'a> {
             source: &all.group.sources[place],
             has_fresh: false,
             overdue: Overdue::new(all.group, place, all.decodes),
+            sequence: all.group.inbox.limits().is_in_order.then(|| Sequence::new(all.group, place)),
+            is_blocked: false,
             redeliveries: 0,
             given: EntryId::default(),
             bell: EntryId::default(),
@@ -136,13 +146,36 @@ impl<'a> SourceReader<'a> {
                 self.survey().await?;
             }
             self.give_back().await?;
-            if !self.has_fresh && self.overdue.is_empty() {
+            if self.sequence.as_ref().is_some_and(Sequence::has_one_out) {
+                self.wait_for_job().await;
+            } else if self.has_work() {
+                self.serve().await?;
+            } else if self.all.group.inbox.unused(self.place).is_empty() {
                 break;
             }
-            self.serve().await?;
         }
         drop(busy);
         self.wait().await
+    }
+
+    fn has_work(&mut self) -> bool {
+        self.sequence.as_mut().is_some_and(Sequence::has_next)
+            || self.has_fresh && !self.is_blocked
+            || !self.overdue.is_empty()
+    }
+
+    /// Waits until the message that is out in order is done with, or until the next survey.
+    async fn wait_for_job(&mut self) {
+        let Some(sequence) = &mut self.sequence else { return };
+        let survey_at = self.survey_at.unwrap_or_else(|| Instant::now() + LONGEST_REST_BEHIND);
+        let Ok(is_acknowledged) = timeout_at(survey_at, sequence.settled()).await else {
+            return self.survey_within(Duration::ZERO);
+        };
+        self.note_flow(self.has_fresh);
+        // Only a survey shows whether the next message is a fresh one.
+        if !is_acknowledged || self.is_blocked && !self.has_work() {
+            self.survey_within(Duration::ZERO);
+        }
     }
 
     async fn recover(&mut self, error: &Error) {
@@ -165,7 +198,10 @@ impl<'a> SourceReader<'a> {
     async fn wait(&mut self) -> Result<()> {
         let feed = &self.source.feed;
         let mut marks = vec![
-            Mark { stream: feed.stream.clone(), after: self.given },
+            Mark {
+                stream: feed.stream.clone(),
+                after: if self.is_blocked { NEVER } else { self.given },
+            },
             Mark { stream: feed.bell.clone(), after: self.bell },
         ];
         if !self.has_replays().initialized() {
@@ -197,6 +233,10 @@ impl<'a> SourceReader<'a> {
         let mut survey = group.survey_as_member(source, SAMPLE).await?;
         (self.given, self.bell) = (survey.given.unwrap_or_default(), survey.bell);
         (self.has_fresh, self.survey_at) = (survey.fresh > 0, None);
+        if let Some(sequence) = &mut self.sequence {
+            sequence.heed(&survey);
+            self.is_blocked = survey.pending > 0;
+        }
         if survey.replays() > 0 {
             let _ = self.has_replays().set(());
         }
@@ -226,10 +266,10 @@ impl<'a> SourceReader<'a> {
     }
 
     fn plan_survey(&mut self, survey: &Survey) {
-        let DeliveryLimits { redeliver_after, .. } = self.all.group.inbox.limits();
-        let idle = survey.sample.iter().map(|pending| pending.idle);
-        if let Some(idle) = idle.filter(|idle| *idle < redeliver_after).max() {
-            self.survey_within(redeliver_after - idle);
+        let limits = self.all.group.inbox.limits();
+        let times_left = survey.sample.iter().map(|pending| pending.time_left(limits));
+        if let Some(time) = times_left.filter(|time| !time.is_zero()).min() {
+            self.survey_within(time);
         }
         if self.overdue.has_more() {
             self.survey_within(SHORTEST_REST);
@@ -253,7 +293,8 @@ impl<'a> SourceReader<'a> {
     /// Waits until messages are wanted from this stream, and reads some.
     async fn serve(&mut self) -> Result<()> {
         let SourceReaders { group, floor, reading, .. } = self.all;
-        let (may_be_early, place) = (!self.overdue.has_suspect(), self.place);
+        let may_be_early = !self.overdue.has_suspect() && self.sequence.is_none();
+        let place = self.place;
         let mut turn =
             Box::pin(async { (floor.lock().await, group.inbox.demand(may_be_early).await) });
         let (floor, count) = loop {
@@ -266,11 +307,22 @@ impl<'a> SourceReader<'a> {
                 Err(_) => {}
             }
             match keeping(turn, self.survey()).await? {
-                Some(kept) if self.has_fresh || !self.overdue.is_empty() => turn = kept,
+                Some(kept) if self.has_work() => turn = kept,
                 _ => return Ok(()),
             }
         };
-        let fresh_is_due = self.has_fresh && self.redeliveries >= REDELIVERIES_IN_A_ROW;
+        let fresh_is_due =
+            self.has_fresh && !self.is_blocked && self.redeliveries >= REDELIVERIES_IN_A_ROW;
+        if let Some(sequence) = &mut self.sequence {
+            if sequence.has_next() {
+                sequence.hand_out_next();
+                return Ok(());
+            }
+            // What it has just let go of comes first.
+            if !group.inbox.unused(place).is_empty() {
+                return Ok(());
+            }
+        }
         if self.overdue.is_empty() || fresh_is_due && !self.overdue.has_returned() {
             let _reading = reading.read().await;
             keeping(floor, self.fetch(count)).await?;
@@ -287,6 +339,7 @@ impl<'a> SourceReader<'a> {
 
     async fn fetch(&mut self, count: usize) -> Result<()> {
         let (group, source, sent) = (self.all.group, self.place, Instant::now());
+        let count = self.sequence.as_ref().map_or(count, |sequence| sequence.read_size(count));
         let fetched = group.streams().fetch(&self.source.feed, group.reader, count).await;
         let since = Instant::now();
         let lost = LostRead { from: self.given.successor(), count, sent };
@@ -308,22 +361,31 @@ impl<'a> SourceReader<'a> {
             earlier_deliveries: 0,
             since,
         };
-        group
-            .inbox
-            .fill(entries.into_iter().map(|entry| Held { job: job(entry.id), entry }).collect());
+        let held = entries.into_iter().map(|entry| Held { job: job(entry.id), entry, done: None });
+        match &mut self.sequence {
+            Some(sequence) => self.is_blocked = !sequence.begin(held.collect(), sent).await?,
+            None => group.inbox.fill(held.collect()),
+        }
         Ok(())
     }
 
     async fn claim(&mut self, count: usize) -> Result<()> {
         let (returned, sent) = (self.overdue.first_returned(), Instant::now());
-        if let Err(error) = self.overdue.claim(count).await {
+        let deliver = |held: Vec<Held>| match &mut self.sequence {
+            Some(sequence) => held.into_iter().for_each(|held| sequence.hand_out(held)),
+            None => self.all.group.inbox.fill(held),
+        };
+        if let Err(error) = self.overdue.claim(count, deliver).await {
             *self.source.lost_read.lock() = returned.map(|from| LostRead { from, count, sent });
             return Err(error);
         }
         self.redeliveries = self.redeliveries.saturating_add(returned.is_none().into());
         self.note_flow(self.has_fresh);
         // The listing may have been only the first part.
-        if self.overdue.is_empty() || returned.is_some() && !self.overdue.has_returned() {
+        let has_one_out = self.sequence.as_ref().is_some_and(Sequence::has_one_out);
+        let is_used_up =
+            self.overdue.is_empty() || returned.is_some() && !self.overdue.has_returned();
+        if is_used_up && !has_one_out {
             self.survey_within(Duration::ZERO);
         }
         Ok(())

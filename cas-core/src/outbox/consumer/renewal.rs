@@ -38,6 +38,7 @@ impl ConsumerGroup {
             };
             if is_due {
                 renew_at = Instant::now() + self.renewal();
+                let _alone = self.renewing.write().await;
                 // Brief faults can strike several renewals in a row, so one that fails is soon made again.
                 if !self.reassign_jobs(self.jobs.to_renew(self.renewal() / 2)).await {
                     renew_at =

@@ -1,10 +1,24 @@
 //! How a message is recognised after it has been moved to another stream.
 
-use crate::model::EntryId;
+use crate::model::{Entry, EntryId};
 
 /// The field that names a message whose entry was made by a move. The id of such an entry is not
 /// stable, since a move that a failover takes back is made again.
 pub(super) const FIRST_ID: &str = "_cas_id";
+
+/// The field of a dead letter or a replay that has the id of its entry in the outbox, if `FIRST_ID` is
+/// something else.
+pub(super) const OUTBOX_ID: &str = "_cas_entry";
+
+/// The id that the message of `entry` had in its outbox, or 0 if that is not known.
+pub(super) fn id_in_outbox(entry: &Entry, is_replay: bool) -> EntryId {
+    let id_in = |name| EntryId::parse(str::from_utf8(entry.get(name)?).ok()?);
+    if is_replay {
+        id_in(OUTBOX_ID).or_else(|| id_in(FIRST_ID)).unwrap_or_default()
+    } else {
+        entry.id
+    }
+}
 
 /// What finds the dead letter of a message that was delivered.
 #[derive(Clone)]

@@ -10,6 +10,7 @@ use crate::commit::time::{millis, millis_rounded_up};
 
 const AFTER: u64 = 1;
 const AT_EXPIRY: u64 = 2;
+const AT_TIME: u64 = 3;
 
 /// Adds the checks and writes to `extras`, and their places to the options of the commit's first step.
 pub(super) fn pack_extras<'a>(
@@ -64,6 +65,13 @@ fn pack_write<'a>(runs: &mut Runs<'_>, write: &'a Write, keys: &mut OtherKeys<'a
             if let Some(bell) = bell {
                 packer.integer(keys.place_of(bell)).integer(millis(BELL_LIFETIME));
             }
+        }
+        Operation::AddMember { member, score: Score::At { millis: time, bell } } => {
+            let packer = runs.begin(6).integer(AT_TIME).integer(place).text(member);
+            packer
+                .text(time.to_string())
+                .integer(keys.place_of(bell))
+                .integer(millis(BELL_LIFETIME));
         }
         Operation::AddMember { member, score: Score::ExpiryOf(key) } => {
             runs.begin(4)

@@ -97,6 +97,7 @@ impl Packer {
         match ttl {
             Ttl::Keep => self.boolean(false),
             Ttl::Set(ttl) => self.integer(millis(ttl)),
+            Ttl::At(at) => self.float(-(at.max(2) as f64)),
             Ttl::Remove => self.float(-1.0),
         }
     }

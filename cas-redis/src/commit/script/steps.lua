@@ -15,7 +15,7 @@ local VALUES = 2 -- after this, the values that its layout expects, and then fie
 -- Options   more       how many of the following steps belong to the same commit
 --           remove     fields to remove
 --           replace    remove every field that the step does not set
---           ttl        milliseconds, or -1 for no expiry
+--           ttl        milliseconds, -1 for no expiry, or else a time since 1970, negated
 --           delete     remove the key
 --           turn       the turn that the step is under
 --           ends_turn  release that turn
@@ -173,7 +173,10 @@ local function commit_runner(items, layouts, extras, turns)
     if options.ttl == -1 then
       call('PERSIST', key)
     elseif options.ttl then
-      if options.ttl ~= last_ttl then last_ttl, ttl_text = options.ttl, string.format('%d', options.ttl) end
+      if options.ttl ~= last_ttl then
+        last_ttl = options.ttl
+        ttl_text = string.format('%d', last_ttl > 0 and last_ttl or math.max(-last_ttl - time_of_call(), 1))
+      end
       call('PEXPIRE', key, ttl_text)
     end
     if options.delete then call('DEL', key) end

@@ -1,10 +1,11 @@
 -- Writes to keys other than records, as `Operation` describes them. It follows checks.lua.
 --
 -- Write    items of one list, which all the commits of a call share: the place of its last item, a
---          command, the place of its key, and its arguments. Two stand for a ZADD whose score is a time,
+--          command, the place of its key, and its arguments. Three stand for a ZADD whose score is a time,
 --          and have the member and then:
 local AFTER = 1 -- milliseconds from now, and perhaps the place of a bell and how long to keep that
 local AT_EXPIRY = 2 -- the place of the key whose expiry is the time
+local AT_TIME = 3 -- the time in digits, the place of a bell and how long to keep that
 
 -- Gives a function that tries writes out, and one that makes them. Both take the place in `list` of the
 -- first write, go on until an item is false, and keep `progress` up to date.
@@ -27,7 +28,8 @@ local function writer(list, progress)
     if command == AFTER or command == AT_EXPIRY then time_of_call() end
     -- A full server allows a ZADD after a ZREM.
     if command == 'ZREM' or command == AT_EXPIRY then call('ZREM', key, '') end
-    if command == 'ZADD' or command == AFTER or command == AT_EXPIRY then
+    if command == AT_TIME then call('ZRANGE', key, 1, 0) end
+    if command == 'ZADD' or type(command) == 'number' then
       call('ZADD', key, 'XX', '0', '')
     elseif command == 'XADD' then
       call('XLEN', key)
@@ -50,7 +52,8 @@ local function writer(list, progress)
         try_command(command, KEYS[place], list[at + 3])
         tried[place], known[command] = known, true
       end
-      if command == AFTER and last > at + 4 and call('ZCOUNT', KEYS[place], '-inf', time_after(list[at + 4])) == 0 then
+      local time = command == AT_TIME and list[at + 4] or command == AFTER and last > at + 4 and time_after(list[at + 4])
+      if time and call('ZCOUNT', KEYS[place], '-inf', time) == 0 then
         call('XADD', KEYS[list[at + 5]], 'MAXLEN', 1, '*', 'ring', '')
         call('PEXPIRE', KEYS[list[at + 5]], list[last])
       end
@@ -65,12 +68,22 @@ local function writer(list, progress)
     call('ZADD', key, string.format('%d', time_of_call() + math.max(left, 0)), member)
   end
 
+  -- As `Score::raise` does.
+  local function add_last(key, member, time)
+    local last = call('ZRANGE', key, time, time, 'BYSCORE', 'REV', 'LIMIT', 0, 1)[1]
+    local rank = last and tonumber(string.sub(last, 1, 8), 16)
+    if rank and rank < 0xffffffff then member = string.format('%08x', rank + 1) .. string.sub(member, 9) end
+    call('ZADD', key, time, member)
+  end
+
   local function make(at)
     while list[at] do
       local last, command, place = list[at], list[at + 1], list[at + 2]
       progress.place = place
       if command == AFTER then
         call('ZADD', KEYS[place], time_after(list[at + 4]), list[at + 3])
+      elseif command == AT_TIME then
+        add_last(KEYS[place], list[at + 3], list[at + 4])
       elseif command == AT_EXPIRY then
         add_at_expiry(KEYS[place], list[at + 3], KEYS[list[last]])
       else

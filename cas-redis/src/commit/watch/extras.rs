@@ -2,7 +2,7 @@
 //!
 //! Only guards are watched, since those who write to one stream or sorted set would abort each other.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use cas_core::Key;
 use cas_core::backend::{
@@ -17,7 +17,7 @@ use crate::client::lookup::{ask, score_in};
 use crate::client::resp::{Commands, Reply};
 use crate::client::topology::Topology;
 use crate::commit::command::command_for;
-use crate::commit::time::{millis, millis_rounded_up};
+use crate::commit::time::{millis, millis_left, millis_rounded_up};
 
 /// What `PTTL` says of a key that never expires.
 const NO_EXPIRY: i64 = -1;
@@ -31,6 +31,8 @@ pub(super) struct Questions<'a> {
     samples: Vec<&'a Write>,
     /// The keys whose expiry is a score.
     expiring: Vec<&'a Key>,
+    /// Each sorted set that gets members at a given time, with that time.
+    times: BTreeSet<(&'a Key, u64)>,
 }
 
 /// What the replies to them came to.
@@ -38,6 +40,8 @@ pub(super) struct Answers<'a> {
     pub failures: Vec<Failure>,
     /// The milliseconds that each expiring key has to live after the commit's steps.
     lifetimes: HashMap<&'a Key, Option<u64>>,
+    /// The last member that each of those sets has at that time, if it has any.
+    last_members: HashMap<(&'a Key, u64), Vec<u8>>,
 }
 
 impl<'a> Questions<'a> {
@@ -52,6 +56,12 @@ impl<'a> Questions<'a> {
             Operation::AddMember { score: Score::ExpiryOf(key), .. } => Some(key),
             _ => None,
         };
+        let time = |write: &'a Write| match write.operation {
+            Operation::AddMember { score: Score::At { millis, .. }, .. } => {
+                Some((&write.key, millis))
+            }
+            _ => None,
+        };
         Self {
             commit,
             checks: commit.all_checks().enumerate().filter(is_made).collect(),
@@ -62,6 +72,7 @@ impl<'a> Questions<'a> {
                 .filter(|it| sampled.insert(&it.key))
                 .collect(),
             expiring: commit.writes.iter().filter_map(expiring).collect(),
+            times: commit.writes.iter().filter_map(time).collect(),
         }
     }
 
@@ -71,11 +82,13 @@ impl<'a> Questions<'a> {
         checked
             .chain(self.samples.iter().map(|write| &write.key))
             .chain(self.expiring.iter().copied())
+            .chain(self.times.iter().map(|(key, _)| *key))
     }
 
     pub fn needs_time(&self) -> bool {
         let is_timed = |write: &Write| matches!(&write.operation, Operation::AddMember { score, .. } if !matches!(score, Score::Zero));
         self.commit.writes.iter().any(is_timed)
+            || self.commit.steps.iter().any(|step| matches!(step.action.ttl(), Ttl::At(_)))
             || self.checks.iter().any(|(_, check)| matches!(check.predicate, Predicate::IsDue(_)))
     }
 
@@ -97,6 +110,11 @@ impl<'a> Questions<'a> {
         self.checks.iter().for_each(|(_, check)| ask_about(commands, check, members_needed));
         self.samples.iter().for_each(|write| try_type(commands, write));
         self.expiring.iter().for_each(|key| _ = commands.begin("PTTL", 1).text(key.as_str()));
+        for (key, time) in &self.times {
+            let time = &time.to_string();
+            commands.begin("ZRANGE", 8).text(key.as_str()).text(time).text(time);
+            commands.text("BYSCORE").text("REV").text("LIMIT").text("0").text("1");
+        }
     }
 
     /// Reads the replies, none of which is an error. `now` is the server's time in milliseconds.
@@ -109,25 +127,31 @@ impl<'a> Questions<'a> {
             Reply::Integer(NO_EXPIRY) => None,
             reply => Some(reply.count().unwrap_or(0)),
         };
-        let left = replies[self.checks.len() + self.samples.len()..].iter().map(lifetime);
+        let rest = &replies[self.checks.len() + self.samples.len()..];
+        let (left, lasts) = rest.split_at(self.expiring.len());
+        let last_member = |(time, reply): (&(&'a Key, u64), &Reply<'_>)| {
+            Some((*time, reply.list()?.next()?.text()?.to_vec()))
+        };
+        let last_members = self.times.iter().zip(lasts).filter_map(last_member).collect();
+        let left = left.iter().map(lifetime);
         let mut lifetimes: HashMap<_, _> = self.expiring.iter().copied().zip(left).collect();
         for Step { key, expected, action, .. } in &self.commit.steps {
             let Some(left) = lifetimes.get_mut(key) else { continue };
             *left = match (action, action.ttl()) {
                 (Action::Delete, _) => Some(0),
-                (_, Ttl::Set(ttl)) => Some(millis(ttl)),
+                (_, ttl @ (Ttl::Set(_) | Ttl::At(_))) => millis_left(ttl, now),
                 (_, Ttl::Remove) => None,
                 (Action::Update(_), Ttl::Keep) if expected.record.is_absent() => None,
                 (_, Ttl::Keep) => *left,
             };
         }
-        Answers { failures, lifetimes }
+        Answers { failures, lifetimes, last_members }
     }
 }
 
-impl Answers<'_> {
+impl<'a> Answers<'a> {
     /// Adds the writes of `commit`, and touches its tokens.
-    pub fn apply(&self, pipeline: &mut Pipeline, commit: &Commit, now: u64) {
+    pub fn apply(&mut self, pipeline: &mut Pipeline, commit: &'a Commit, now: u64) {
         commit.writes.iter().for_each(|write| self.make(pipeline, write, now));
         for check in &commit.checks {
             if let Guard::Token { key, part } = &check.guard {
@@ -137,17 +161,19 @@ impl Answers<'_> {
         }
     }
 
-    fn make(&self, pipeline: &mut Pipeline, Write { key, operation }: &Write, now: u64) {
-        let key = key.as_str();
+    fn make(&mut self, pipeline: &mut Pipeline, write: &'a Write, now: u64) {
+        let (key, operation) = (write.key.as_str(), &write.operation);
         match operation {
             Operation::AddMember { member, score: Score::After { delay, bell } } => {
                 // The clock is rounded down, and nothing may be early.
                 pipeline.cmd("ZADD").arg((key, now + millis_rounded_up(*delay) + 1, member));
-                // Whether another member is due sooner may change before the `EXEC`, so it always rings.
-                if let Some(bell) = bell {
-                    pipeline.cmd("XADD").arg((bell.as_str(), "MAXLEN", 1, "*", "ring", ""));
-                    pipeline.cmd("PEXPIRE").arg((bell.as_str(), millis(BELL_LIFETIME)));
-                }
+                bell.iter().for_each(|bell| ring(pipeline, bell));
+            }
+            // A commit that comes in between may take the same rank. Neither of the two came first.
+            Operation::AddMember { member, score: Score::At { millis, bell } } => {
+                let last = self.last_members.entry((&write.key, *millis)).or_default();
+                *last = Score::raise(member, Some(last));
+                ring(pipeline.cmd("ZADD").arg((key, millis, &*last)), bell);
             }
             Operation::AddMember { member, score: Score::ExpiryOf(other) } => {
                 match self.lifetimes[other] {
@@ -162,6 +188,12 @@ impl Answers<'_> {
             }
         }
     }
+}
+
+/// Whether another member is due sooner may change before the `EXEC`, so a bell is always rung.
+fn ring(pipeline: &mut Pipeline, bell: &Key) {
+    pipeline.cmd("XADD").arg((bell.as_str(), "MAXLEN", 1, "*", "ring", ""));
+    pipeline.cmd("PEXPIRE").arg((bell.as_str(), millis(BELL_LIFETIME)));
 }
 
 fn token_part(key: &Key, part: Option<u64>) -> String {
@@ -231,7 +263,10 @@ fn try_type(commands: &mut Commands, Write { key, operation }: &Write) {
         Operation::SetField { .. } | Operation::RemoveField(_) => {
             ask(commands, &Lookup { key, sought: Sought::Field(b"") });
         }
-        Operation::AddMember { score: Score::After { bell: Some(_), .. }, .. } => {
+        Operation::AddMember {
+            score: Score::After { bell: Some(_), .. } | Score::At { .. },
+            ..
+        } => {
             commands.begin("ZCARD", 1).text(key.as_str());
         }
         Operation::AddMember { .. } | Operation::RemoveMember(_) => {

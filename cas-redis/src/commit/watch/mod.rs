@@ -145,12 +145,12 @@ impl RequestBatch<'_, Commit> {
         Ok(Watched { records, turns, answers: questions.answers(answers, now) })
     }
 
-    async fn exec(
+    async fn exec<'a>(
         &self,
         node: &Node,
         link: &mut Link<'_>,
-        this: &Try<'_>,
-        Watched { records, turns, mut answers }: Watched<'_>,
+        this: &Try<'a>,
+        Watched { records, turns, mut answers }: Watched<'a>,
     ) -> ExecOutcome {
         let commit = this.commit;
         let keys = || commit.steps.iter().map(|step| &step.key);
@@ -162,7 +162,7 @@ impl RequestBatch<'_, Commit> {
             return ExecOutcome::Known(Ok(outcome));
         }
         let mut pipeline = redis::pipe();
-        writes::apply(pipeline.cmd("MULTI"), commit, &records);
+        writes::apply(pipeline.cmd("MULTI"), commit, &records, turns.now);
         answers.apply(&mut pipeline, commit, turns.now);
         if new_turns != old_turns {
             // The turns of the other steps may not be watched.

@@ -5,10 +5,10 @@ use cas_core::backend::{Action, Commit, Step, Ttl, Update};
 use redis::Pipeline;
 
 use super::series::Series;
-use crate::commit::time::millis;
+use crate::commit::time::millis_left;
 
-/// Applies `commit` to `records`, which has one for each step.
-pub(super) fn apply(pipeline: &mut Pipeline, commit: &Commit, records: &[Record]) {
+/// Applies `commit` to `records`, which has one for each step. `now` is the server's time.
+pub(super) fn apply(pipeline: &mut Pipeline, commit: &Commit, records: &[Record], now: u64) {
     for (step, old) in commit.steps.iter().zip(records) {
         match &step.action {
             Action::Keep | Action::Expire(_) => {}
@@ -26,7 +26,7 @@ pub(super) fn apply(pipeline: &mut Pipeline, commit: &Commit, records: &[Record]
             },
             Action::Delete => _ = pipeline.cmd("DEL").arg(step.key.as_str()),
         }
-        expire(pipeline, step.key.as_str(), step.action.ttl());
+        expire(pipeline, step.key.as_str(), step.action.ttl(), now);
     }
 }
 
@@ -51,10 +51,10 @@ fn change_fields(pipeline: &mut Pipeline, step: &Step, update: &Update, old: &Re
     removed.into_iter().for_each(|name| remove.add(name));
 }
 
-fn expire(pipeline: &mut Pipeline, key: &str, ttl: Ttl) {
-    match ttl {
-        Ttl::Keep => {}
-        Ttl::Set(ttl) => _ = pipeline.cmd("PEXPIRE").arg(key).arg(millis(ttl)),
-        Ttl::Remove => _ = pipeline.cmd("PERSIST").arg(key),
+fn expire(pipeline: &mut Pipeline, key: &str, ttl: Ttl, now: u64) {
+    if let Some(left) = millis_left(ttl, now) {
+        pipeline.cmd("PEXPIRE").arg(key).arg(left);
+    } else if ttl == Ttl::Remove {
+        pipeline.cmd("PERSIST").arg(key);
     }
 }

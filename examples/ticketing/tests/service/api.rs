@@ -3,7 +3,7 @@
 use cas_tests::{Cluster, Server};
 use serde_json::{Value, json};
 
-use crate::client::{PRICE, text};
+use crate::client::{Client, PRICE, text};
 use crate::instance::{Instance, until};
 
 const LIMIT: usize = 60;
@@ -32,6 +32,8 @@ fn check_the_api(redis_url: Option<&str>, store: &str) {
     a_ticket_is_held_paid_and_mailed(&service);
     orders_come_in_pages(&service);
     a_customer_who_asks_too_often_is_told_how_long_to_wait(&service);
+
+    a_tenant_can_be_erased(&service);
 
     let mut counts = service.client("acme").live_seats("none");
     assert_eq!(counts.next(), Some(0));
@@ -102,6 +104,11 @@ fn a_ticket_is_held_paid_and_mailed(service: &Instance) {
     service.line(&format!("Mail to grace@example.org: Order {} is paid", text(&order["id"])));
     assert_eq!(grace.orders("/orders")[0]["status"], "paid");
     assert_eq!((grace.top_up("81", 1000), grace.balance()), (1000, 1000 - 3 * PRICE));
+    let audit = until("both changes are audited", || {
+        Some(service.lines("Wallet of ")).filter(|lines| lines.len() == 2)
+    });
+    let debit = format!(": 1000 to {} ", 1000 - 3 * PRICE);
+    assert!(audit[0].contains(": 0 to 1000 ") && audit[1].contains(&debit), "{audit:?}");
 }
 
 fn orders_come_in_pages(service: &Instance) {
@@ -150,4 +157,14 @@ async fn each_request_renews_its_session() {
     assert!(server.query::<u32>(&["TTL", &session]).await > 1700);
     server.run(&["EXPIRE", &session, "0"]).await;
     assert_eq!(ada.get("/wallet").status, 401);
+}
+
+fn a_tenant_can_be_erased(service: &Instance) {
+    let [acme, zenith] = ["acme", "zenith"].map(|tenant| service.client(tenant));
+    let sign_up =
+        |client: &Client| client.send("POST /customers", json!({ "email": "gone@example.org" }));
+    assert_eq!([&acme, &zenith].map(|client| sign_up(client).status), [201, 201]);
+    assert_eq!(acme.send("DELETE /data", Value::Null).status, 401);
+    assert_eq!(acme.staff().send("DELETE /data", Value::Null).status, 204);
+    assert_eq!([&acme, &zenith].map(|client| sign_up(client).status), [201, 409]);
 }

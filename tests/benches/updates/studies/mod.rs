@@ -10,6 +10,7 @@ mod migration;
 mod notice;
 mod pages;
 mod scaling;
+mod workers;
 
 use std::time::Duration;
 
@@ -28,6 +29,7 @@ pub(crate) const NAMES: &[&str] = &[
     "notice",
     "pages",
     "scaling",
+    "workers",
 ];
 
 /// Runs the study called `name`, and prints its table.
@@ -43,6 +45,7 @@ pub(crate) async fn run(name: &str, trial: &Trial<'_>, rounds: usize) -> Result<
         "notice" => notice::measure(trial, rounds).await?,
         "pages" => pages::compare(trial, rounds).await?,
         "scaling" => scaling::measure(trial, rounds).await?,
+        "workers" => workers::compare(trial, rounds).await?,
         _ => footprint::measure(trial).await?,
     };
     println!("### {name}\n\n{}", crate::report::table(lines));

@@ -1,12 +1,15 @@
 //! Messages that are delivered once their time has come.
 
+use std::ops::Range;
+use std::time::SystemTime;
+
 use futures_util::future::try_join;
 use tokio::time::Instant;
 
 use super::consumers::{JOBS, MOMENT, SOON, assert_idle, member, publish, work};
 use super::*;
-use cas_core::Outbox;
 use cas_core::backend::slot;
+use cas_core::{Outbox, Transaction};
 
 async fn publish_after(client: &Client, delay: Duration, jobs: &[u64]) -> Result<()> {
     let all = client.transaction(async |tx| {
@@ -110,5 +113,27 @@ pub async fn a_delay_beyond_the_limit_is_refused(scene: &Scene) -> Result<()> {
     assert_fails_naming(refused, InvalidInput, &["100 years"]);
     publish_after(&scene.ours, HOUR * 24 * 365 * 100, &[1]).await?;
     assert_idle(&mut member(&scene.ours, "a")).await;
+    Ok(())
+}
+
+pub async fn messages_for_one_time_come_in_the_order_of_their_commits(scene: &Scene) -> Result<()> {
+    let (began, time) = (Instant::now(), scene.now().await? + MOMENT);
+    let publish_at = async |client: &Client, time, jobs: Range<u64>| {
+        let all =
+            async |tx: Transaction| jobs.clone().try_for_each(|it| tx.publish_at(time, &JOBS, &it));
+        client.transaction(all).await
+    };
+    publish_at(&scene.ours, time + HOUR, 99..100).await?;
+    for first in (1..41).step_by(4) {
+        publish_at(&scene.ours, time, first..first + 3).await?;
+        publish_at(&scene.theirs, time, first + 3..first + 4).await?;
+    }
+    publish_at(&scene.ours, SystemTime::UNIX_EPOCH, 0..1).await?;
+    let mut consumer = member(&scene.ours, "a");
+    assert_eq!(work(&mut consumer, 41).await?, Vec::from_iter(0..41));
+    assert!(began.elapsed() >= MOMENT - SOON);
+    assert_idle(&mut consumer).await;
+    let too_late = publish_at(&scene.ours, time + 200 * 365 * 24 * HOUR, 0..1).await;
+    assert_fails_naming(too_late, InvalidInput, &["100 years"]);
     Ok(())
 }

@@ -143,3 +143,18 @@ pub async fn the_longest_expiry_is_kept_exactly(scene: &Scene) -> Result<()> {
     assert_eq!(hours_left(&scene.inspect().await?), Some(hours.into()));
     Ok(())
 }
+
+pub async fn an_entity_can_expire_at_a_time(scene: &Scene) -> Result<()> {
+    let (accounts, now) = (&scene.ours.accounts, scene.now().await?);
+    accounts.with_expiry(Expiry::At(now + 5 * HOUR)).create(Account::new(ID, 0)).await?;
+    assert_eq!(hours_left(&scene.inspect().await?), Some(5));
+    let add = Account::FIELDS.balance.plus(1);
+    accounts.with_expiry(Expiry::At(now + 2 * HOUR)).increment(&ID, add).await?;
+    assert_fails_naming(
+        accounts.set_expiry(&ID, Expiry::At(std::time::UNIX_EPOCH)).await,
+        InvalidInput,
+        &["passed"],
+    );
+    assert_eq!(hours_left(&scene.inspect().await?), Some(2));
+    Ok(())
+}

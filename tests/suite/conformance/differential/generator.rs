@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use cas_core::backend::{
     Action, Check, EntryId, Expected, Feed, Guard, Operation, Predicate, Scope, Score, Span, Step,
-    Ttl, TurnId, Update, Write,
+    Ttl, TurnId, Update, Write, unix_millis,
 };
 use cas_core::{Key, Record};
 use fastrand::Rng;
@@ -29,6 +29,8 @@ pub struct Generator {
     pub timed: Key,
     pub feed: Feed,
     token: Key,
+    /// A time that no test reaches, in milliseconds.
+    later: u64,
     /// The entries that the stream has ever had.
     pub entries: Vec<EntryId>,
 }
@@ -52,6 +54,7 @@ impl Generator {
             timed: key("timed"),
             feed,
             token: key("token"),
+            later: unix_millis(SystemTime::now() + HOUR),
             entries: Vec::new(),
         }
     }
@@ -107,7 +110,7 @@ impl Generator {
             _ => stored,
         };
         let (ttl, replace) = (
-            self.one_of([Ttl::Keep, Ttl::Keep, Ttl::Remove, Ttl::Set(HOUR)]),
+            self.one_of([Ttl::Keep, Ttl::Keep, Ttl::Remove, Ttl::Set(HOUR), Ttl::At(self.later)]),
             self.random.u8(..6) == 0,
         );
         let action = match self.random.u8(..8) {
@@ -180,7 +183,7 @@ impl Generator {
 
     pub fn write(&mut self) -> Write {
         let (member, stream) = (self.one_of(MEMBERS).to_vec(), self.feed.stream.clone());
-        let (key, operation) = match self.random.u8(..14) {
+        let (key, operation) = match self.random.u8(..15) {
             0 => return self.edit(self.hash.clone()),
             1 => (self.hash.clone(), Operation::RemoveField(self.one_of(FIELDS).into())),
             2 | 3 => (self.ordered.clone(), Operation::AddMember { member, score: Score::Zero }),
@@ -210,6 +213,11 @@ impl Generator {
                 Operation::Acknowledge { group: self.feed.group.clone(), id: self.entry() },
             ),
             12 => (stream, Operation::DeleteEntry(self.entry())),
+            13 => {
+                let score = Score::At { millis: self.one_of([1, 2]), bell: self.feed.bell.clone() };
+                let member = format!("{:016x}", self.random.u64(..) / 2).into();
+                (self.feed.schedule.clone(), Operation::AddMember { member, score })
+            }
             _ => (self.one_of([self.hash.clone(), self.ordered.clone()]), Operation::Delete),
         };
         Write { key, operation }

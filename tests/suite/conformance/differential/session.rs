@@ -211,6 +211,7 @@ impl<'a> Session<'a> {
             Lookup { key: ordered, sought: Sought::Members { span, limit: 9, descending: false } },
             Lookup { key: ordered, sought: Sought::Members { span, limit: 2, descending: true } },
             Lookup { key: timed, sought: Sought::Due(0..9) },
+            Lookup { key: &feed.schedule, sought: Sought::Due(0..99) },
             Lookup { key: ordered, sought: Sought::Presence },
         ];
         lookups.extend(

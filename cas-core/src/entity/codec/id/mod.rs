@@ -19,7 +19,9 @@ pub(crate) use foreign::{
     refuse_sibling, unescaped_key,
 };
 pub use key_writer::KeyWriter;
-pub(crate) use reserved::{is_reserved_key, leading_scopes, request_segment, scope_namespace};
+pub(crate) use reserved::{
+    is_reserved_key, leading_scopes, outermost_scope, request_segment, scope_namespace,
+};
 
 use super::adapter::Adapter;
 use super::format::Format;

@@ -32,6 +32,14 @@ pub(crate) fn scope_namespace(parent: &Namespace, name: &str) -> Result<Namespac
     })
 }
 
+/// The name of the scope that `name`, a key without its namespace, is in or within.
+pub(crate) fn outermost_scope(name: &str) -> Option<String> {
+    let (segment, _) = name.strip_prefix(SCOPE_PREFIX)?.strip_prefix(':')?.split_once(':')?;
+    let scope = String::from_utf8(escaped::unescape(segment).to_vec()).ok()?;
+    // Another client's key may be in no scope that a name leads to.
+    (!scope.is_empty() && escaped::escape_text(&scope)? == segment).then_some(scope)
+}
+
 /// A request key as one segment of a key.
 pub(crate) fn request_segment(request_key: &str) -> Result<String> {
     escaped::escape_text(request_key).filter(|it| !it.is_empty()).ok_or_else(|| {
