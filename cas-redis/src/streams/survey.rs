@@ -53,8 +53,11 @@ impl RedisBackend {
             let fresh = self.entries(&mark, 1).await?.pop();
             survey.fresh = match (&fresh, lag) {
                 (None, _) => 0,
-                (Some(_), Some(lag)) => lag.max(1),
-                (Some(first), None) => self.count_few(&mark, first).await?.unwrap_or(survey.length),
+                // The lag that Kvrocks gives can be one too high.
+                (Some(_), Some(lag)) if !self.topology.is_kvrocks => lag.max(1),
+                (Some(first), _) => {
+                    self.count_few(&mark, first).await?.or(lag).unwrap_or(survey.length)
+                }
             };
             let fresh = fresh.map(|entry| entry.id);
             let oldest = survey.sample.first().map(|pending| pending.id).or(fresh);
