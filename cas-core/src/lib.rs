@@ -31,7 +31,7 @@
 //! | update several at once, or publish with an update | [`Transaction`], [`Outbox`] |
 //! | check, audit or mirror every change of a type | [`Write`] |
 //! | act on what was published, now or later | [`Consumer::run`], [`Change::publish_after`] |
-//! | follow one as it changes | [`Repository::watch`] |
+//! | follow one as it changes, or read it from memory | [`Repository::watch`], [`Repo::cached`] |
 //! | retire an upgrade, or keep tenants apart | [`Repository::migrate`], [`StoreHandle::scoped`], [`StoreHandle::purge`] |
 //! | set deadlines and limits | [`RetryPolicy`], [`Settings`] |
 //! | handle failures, and watch for contention | [`Error`], [`Stats`] |
@@ -54,6 +54,7 @@ mod entity;
 
 mod store;
 
+mod cache;
 mod index;
 mod outbox;
 mod request;

@@ -61,7 +61,14 @@ impl Backend for RedisBackend {
         {
             return vec![Err(error); commits.len()];
         }
-        self.committer.commit(&self.topology, commits, replicas).await
+        let outcomes = self.committer.commit(&self.topology, commits, replicas).await;
+        self.trackers.notify(commits.iter().zip(&outcomes).flat_map(|(commit, outcome)| {
+            // After a conflict, what is cached of a key may be just as old as what was expected.
+            let is_as_expected = matches!(outcome, Ok(CommitOutcome::Committed));
+            let steps = commit.steps.iter().filter(move |it| it.action.writes() || !is_as_expected);
+            steps.map(|step| &step.key).chain(commit.writes.iter().map(|write| &write.key))
+        }));
+        outcomes
     }
 
     async fn increment(&self, requests: &[IncrementRequest]) -> Vec<Result<IncrementOutcome>> {
@@ -70,7 +77,9 @@ impl Backend for RedisBackend {
         {
             return vec![Err(error); requests.len()];
         }
-        self.committer.increment(&self.topology, requests).await
+        let outcomes = self.committer.increment(&self.topology, requests).await;
+        self.trackers.notify(requests.iter().map(|request| &request.key));
+        outcomes
     }
 
     async fn turn(&self, requests: &[TurnRequest]) -> Vec<Result<TurnOutcome>> {

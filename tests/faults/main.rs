@@ -16,6 +16,7 @@
 //! `tests/long-faults` makes a long run.
 
 mod broken;
+mod cached;
 mod history;
 mod indexes;
 mod long_jobs;

@@ -8,6 +8,7 @@ use cas_redis::{Builder, RedisStore};
 use fastrand::Rng;
 use futures_util::future::join_all;
 
+use crate::cached::CachedReaders;
 use crate::indexes::Indexed;
 use crate::migration::{self, Migrations};
 use crate::mirror::Mirror;
@@ -61,6 +62,7 @@ pub async fn run<N: Nemesis>() {
     let workload = Workload::start(&stores, Box::new(outsider), &mut rng);
     let migrations = Migrations::start(&stores);
     let watchers = Watchers::start(&stores);
+    let mut cached = CachedReaders::start(&stores);
     let requests = [Requests::start(&stores, false), Requests::start(&twins, true)];
     let indexed = Indexed::start(&stores, &mut rng);
     let strings = Strings::start(&stores, &mut rng);
@@ -72,12 +74,13 @@ pub async fn run<N: Nemesis>() {
     for (index, &fault) in faults.iter().enumerate() {
         nemesis.prepare(fault).await;
         watchers.assert_none_went_back();
-        let began = workload.now();
+        let (began, struck) = (workload.now(), tokio::time::Instant::now());
         nemesis.strike(fault, &workload, &mut rng).await;
         workload.recover().await;
         if N::is_failover(fault) {
             judge.failovers.push(began..workload.now());
             watchers.excuse_failover().await;
+            cached.excuse_failover(struck);
         }
         report.count_fault(fault);
         workload.reach(calls * (index + 1) / faults.len()).await;
@@ -86,6 +89,7 @@ pub async fn run<N: Nemesis>() {
     watchers.catch_up().await;
     watchers.assert_none_went_back();
     drop(watchers);
+    cached.stop();
     let scans = scanner.stop().await;
     let finished = workload.stop().await;
     let scopes = migrations.stop().await;

@@ -13,7 +13,7 @@ const CAS_CORE: Levels = &[
     &["kernel"],
     &["entity"],
     &["store"],
-    &["index", "outbox", "request", "watch"],
+    &["cache", "index", "outbox", "request", "watch"],
     &["api"],
 ];
 

@@ -2,9 +2,10 @@
 
 use super::Repo;
 use crate::backend::Backend;
+use crate::cache::Cache;
 use crate::entity::Versioned;
 use crate::index::IndexLayer;
-use crate::model::{Namespace, Result, Settings};
+use crate::model::{Namespace, Result, Settings, Stats};
 use crate::store::StoreHandle;
 
 impl StoreHandle {
@@ -32,5 +33,11 @@ impl StoreHandle {
     /// repository fails with [`Configuration`](crate::ErrorKind::Configuration).
     pub fn repository<T: Versioned>(&self) -> Repo<T> {
         Repo::new(self.clone())
+    }
+
+    /// What this store has done so far, for every type and for transactions.
+    pub fn stats(&self) -> Stats {
+        let cache_hits = Cache::of(&self.context).total_hits();
+        Stats { cache_hits, ..self.context.kernel.total_stats() }
     }
 }

@@ -64,6 +64,8 @@ pub trait Backend: Send + Sync + 'static {
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>>;
 
     /// Promises notice of the next change to `key`, by anyone. With `None`, the caller must poll.
+    ///
+    /// Notice of this backend's own write is given before its outcome is.
     async fn track(&self, _key: &Key) -> Option<Tracking> {
         None
     }

@@ -74,6 +74,12 @@ pub trait Versioned: Clone + Send + Sync + 'static {
     #[doc(hidden)]
     fn __visit(&self, visitor: &mut impl FieldVisitor) -> Result<()>;
 
+    /// About how many bytes the fields have on the heap, if each is of a plain type and none is skipped.
+    #[doc(hidden)]
+    fn __plain_size(&self) -> Option<usize> {
+        None
+    }
+
     /// Adds the keys for the index at that place in the schema.
     #[doc(hidden)]
     fn __index(&self, _index: usize, _keys: &mut KeyList) {}

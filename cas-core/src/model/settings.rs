@@ -33,6 +33,7 @@ pub struct Settings {
     pub(crate) max_entity_size: usize,
     pub(crate) max_waiting_calls: usize,
     pub(crate) recent_records: usize,
+    pub(crate) cache_size: usize,
     pub(crate) request_key_lifetime: Duration,
     pub(crate) unused_index_lifetime: Duration,
 }
@@ -47,6 +48,7 @@ impl Default for Settings {
             max_entity_size: DEFAULT_ENTITY_SIZE,
             max_waiting_calls: 100_000,
             recent_records: 64 << 20,
+            cache_size: 64 << 20,
             request_key_lifetime: Duration::from_secs(24 * 60 * 60),
             unused_index_lifetime: Duration::from_secs(7 * 24 * 60 * 60),
         }
@@ -102,6 +104,13 @@ impl Settings {
     /// server. Guessing pauses by itself while over a quarter of the guesses are wrong.
     pub fn recent_records(self, bytes: usize) -> Self {
         Self { recent_records: bytes, ..self }
+    }
+
+    /// The bytes that the store's [`cached`](crate::Repo::cached) repositories may take together:
+    /// 64 MiB by default. An entity takes about 700 bytes beyond its own size, and one that is larger
+    /// than a tenth of the cache may be left out.
+    pub fn cache_size(self, bytes: usize) -> Self {
+        Self { cache_size: bytes, ..self }
     }
 
     /// How long the result of a [`transaction_once`](crate::StoreHandle::transaction_once) is kept

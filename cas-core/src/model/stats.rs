@@ -33,6 +33,8 @@ pub struct Stats {
     pub resends: u64,
     /// Calls that ended in [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
     pub unknown_outcomes: u64,
+    /// Reads that a [`cached`](crate::Repo::cached) repository answered from memory.
+    pub cache_hits: u64,
     /// Calls that failed, by the kind of their error.
     pub errors: ErrorCounts,
 }
@@ -119,6 +121,7 @@ impl AddAssign for Stats {
         self.retries += other.retries;
         self.resends += other.resends;
         self.unknown_outcomes += other.unknown_outcomes;
+        self.cache_hits += other.cache_hits;
         other.errors.iter().for_each(|(kind, count)| self.errors.add(kind, count));
     }
 }

@@ -1,9 +1,10 @@
 //! A call on one entity.
 
+use super::after::entity_in;
 use super::{Context, EntityType, Planner};
 use crate::entity::{Expiry, Versioned};
 use crate::kernel::{Call, Caller, Tick};
-use crate::model::{Key, Record, Result};
+use crate::model::{Key, Record, Result, Stored};
 
 /// The kernel's call, with what is known of the entity.
 pub(crate) struct EntityCall<'a> {
@@ -46,6 +47,13 @@ impl<'a> EntityCall<'a> {
             self.remember(&record);
         }
         Ok(record)
+    }
+
+    /// The stored entity under the call's key.
+    #[inline]
+    pub async fn entity<T: Versioned>(&self) -> Result<Option<Stored<T>>> {
+        let (record, key) = (self.read::<T>().await?, self.call.key());
+        entity_in(self.subject.context.prefix_of(key), key, &record)
     }
 
     /// Has the next write of the call's key start from `record`, instead of reading it.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::catalog::Catalog;
 use super::{Context, Layer};
 use crate::backend::Backend;
-use crate::model::{Result, RetryPolicy, Settings, Stats};
+use crate::model::{Result, RetryPolicy, Settings};
 
 /// A store of any backend: the source of repositories and transactions.
 ///
@@ -77,11 +77,6 @@ impl StoreHandle {
         let mut copy = self.clone();
         copy.context.replicas = replicas;
         copy
-    }
-
-    /// What this store has done so far, for every type and for transactions.
-    pub fn stats(&self) -> Stats {
-        self.context.kernel.total_stats()
     }
 
     /// Checks that the store is open, and that it can commit on each of its primaries.

@@ -77,6 +77,22 @@ pub fn visit(entity: &Entity) -> TokenStream {
     }
 }
 
+/// A skipped field gets its default anew for each caller, so a struct with one is never plain.
+pub fn plain_size(entity: &Entity) -> Option<TokenStream> {
+    let sizes = entity.fields.iter().map(
+        |StructField { ident, ty, .. }| quote!(__cas::Abilities::<#ty>::HEAP_SIZE?(&self.#ident)),
+    );
+    entity.fields.iter().all(|field| field.attrs.skip.is_none()).then(|| {
+        quote! {
+            fn __plain_size(&self) -> ::core::option::Option<usize> {
+                #[allow(unused_imports)]
+                use __cas::Lacking as _;
+                __cas::Some([#(#sizes),*].iter().sum())
+            }
+        }
+    })
+}
+
 /// The type through which the field at `index` meets serde.
 pub fn adapter(index: usize, field @ StructField { ty, .. }: &StructField) -> TokenStream {
     if field.is_adapted() {

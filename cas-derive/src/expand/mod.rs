@@ -24,7 +24,7 @@ pub fn versioned(entity: &Entity) -> TokenStream {
     let ((indexes_struct, indexes), index) = (index_handles(entity), indexes::write_values(entity));
     let (id_type, id) = (id_type(entity), id::methods(entity));
     let (schema, read, visit) = (schema(entity), fields::read(entity), fields::visit(entity));
-    let adapters = fields::adapters(entity, &generics);
+    let (adapters, plain_size) = (fields::adapters(entity, &generics), fields::plain_size(entity));
     let on_write = value(&entity.attrs.on_write).map(|function| {
         quote!(const ON_WRITE: ::core::option::Option<__cas::OnWrite<Self>> = __cas::Some(#function);)
     });
@@ -46,6 +46,7 @@ pub fn versioned(entity: &Entity) -> TokenStream {
                 #on_write
                 #read
                 #visit
+                #plain_size
                 #index
             }
         };

@@ -119,9 +119,9 @@ fn main() -> Result<()> {
     options.studies.iter().try_for_each(|name| study(name, &options))
 }
 
-/// A slow closure needs other threads to have rivals in its own store.
+/// Some studies need the multi-thread runtime: a slow closure has rivals in its own store only there.
 fn study(name: &str, options: &Options) -> Result<()> {
-    let mut runtime = if matches!(name, "crowds" | "fairness") {
+    let mut runtime = if matches!(name, "cached-threads" | "crowds" | "fairness") {
         Builder::new_multi_thread()
     } else {
         Builder::new_current_thread()

@@ -60,6 +60,18 @@ macro_rules! with_cases {
             each_item_fails_by_itself
             an_id_that_is_given_twice_is_handled_twice
         }
+        caching {
+            entities_and_absences_are_answered_from_memory
+            every_write_of_the_same_store_shows_at_once
+            changes_by_others_and_expiry_come_through
+            a_change_during_a_miss_is_not_hidden
+            a_miss_that_began_before_a_write_is_not_shared_after_it
+            a_cancelled_miss_holds_up_nobody
+            scopes_and_structs_on_one_key_have_their_own_entries
+            no_two_callers_share_a_value
+            an_unreadable_entity_and_a_closed_store_still_fail
+            the_cache_keeps_to_its_size
+        }
         calls {
             create_stores_version_one_and_refuses_a_duplicate
             an_absent_entity_runs_no_closure

@@ -49,6 +49,11 @@ pub trait Fixture: Send + Sync + 'static {
         tokio::time::sleep(duration).await;
     }
 
+    /// Whether the backend gives notice of changes, without which nothing is cached.
+    fn tracks(&self) -> bool {
+        true
+    }
+
     /// The settings that cases start from. They replace the namespace and the retry policy.
     fn settings(&self) -> Settings {
         Settings::default()

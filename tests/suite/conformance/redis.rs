@@ -111,6 +111,10 @@ impl Fixture for Redis {
         entries.into_iter().map(|(_, (_, body))| body).collect()
     }
 
+    fn tracks(&self) -> bool {
+        !is_kvrocks()
+    }
+
     fn settings(&self) -> Settings {
         self.settings.clone()
     }

@@ -22,6 +22,7 @@ mod arguments;
 mod bundles;
 // Other systems do not count mapped memory against the limit on data.
 #[cfg(target_os = "linux")]
+mod caching;
 mod capped;
 mod cluster;
 mod connecting;

@@ -34,7 +34,7 @@ impl Watcher {
     }
 }
 
-async fn set_balance(server: &Server, balance: i64) {
+pub async fn set_balance(server: &Server, balance: i64) {
     server.run(&["HSET", "account:1", "balance", &balance.to_string()]).await;
 }
 
@@ -182,7 +182,7 @@ async fn a_watcher_follows_a_shard_that_fails_over() {
 
 #[tokio::test]
 async fn the_documented_rule_allows_tracking_and_without_it_a_watcher_polls() {
-    for (rows, tracks) in [(&["Every store", "Watches"][..], true), (&["Every store"], false)] {
+    for (rows, tracks) in [(&["Every store", "Tracking"][..], true), (&["Every store"], false)] {
         let server = Server::start().await;
         let url = add_user(&server, "app", &documented(rows)).await;
         let builder = Mode::Script.builder(&url).settings(patient().namespace("shop"));
@@ -229,7 +229,7 @@ async fn a_watch_leaves_a_demoted_primary_that_keeps_its_connections() {
 #[tokio::test]
 async fn short_watches_leave_few_keys_on_the_server_and_a_long_one_still_gets_notice() {
     let server = Server::start().await;
-    let url = add_user(&server, "app", &documented(&["Every store", "Watches"])).await;
+    let url = add_user(&server, "app", &documented(&["Every store", "Tracking"])).await;
     let builder = Mode::Script.builder(&url).settings(patient().namespace("shop"));
     let store = builder.connect().await.unwrap();
     let mut long = Watcher::of(&store, 1, None).await;

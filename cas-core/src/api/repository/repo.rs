@@ -10,11 +10,12 @@ use futures_util::stream::{BoxStream, StreamExt};
 use super::migration::Reach;
 use super::shorthand::{existed, written};
 use super::{Inspection, Migration, Repository};
+use crate::cache::{Cache, CachedReads};
 use crate::entity::{Expiry, Increment, Versioned, codec};
 use crate::index::{Indexes, Preparation, Query, Selection};
 use crate::kernel::{Guess, Timer};
 use crate::model::{Error, Key, Record, Result, RetryPolicy, Stats, Stored, Version};
-use crate::store::{Change, Condition, EntityCall, EntityType, Locking, StoreHandle, entity_in};
+use crate::store::{Change, Condition, EntityCall, EntityType, Locking, StoreHandle};
 
 /// The [`Repository`] that a store gives for `T`. It is cheap to clone.
 ///
@@ -36,13 +37,14 @@ pub struct Repo<T> {
     /// An error if the store cannot hold `T`, which every call then returns.
     pub(super) entity_type: Result<Arc<EntityType>>,
     expiry: Expiry,
+    cached: Option<CachedReads>,
     entity: PhantomData<fn(T) -> T>,
 }
 
 impl<T: Versioned> Repo<T> {
     pub(crate) fn new(store: StoreHandle) -> Self {
         let entity_type = store.catalog.enter::<T>();
-        Self { store, entity_type, expiry: Expiry::default(), entity: PhantomData }
+        Self { store, entity_type, expiry: Expiry::default(), cached: None, entity: PhantomData }
     }
 
     /// A copy whose calls follow `policy`.
@@ -63,12 +65,49 @@ impl<T: Versioned> Repo<T> {
         Self { expiry, ..self.clone() }
     }
 
+    /// A copy whose [`get`](Repository::get) and [`get_many`](Repository::get_many) answer from memory,
+    /// for absent entities too. Its other methods still go to the server.
+    ///
+    /// ```
+    /// # use cas_core::{MemoryStore, Repository, Versioned};
+    /// # #[derive(Versioned, Clone)]
+    /// # struct Config { id: String, motto: String }
+    /// # #[tokio::main] async fn main() -> cas_core::Result<()> {
+    /// let settings = MemoryStore::new().repository::<Config>().cached();
+    /// settings.put(Config { id: "shop".into(), motto: "Open all hours".into() }).await?;
+    /// for _ in 0..3 {
+    ///     assert_eq!(settings.get("shop").await?.unwrap().value.motto, "Open all hours");
+    /// }
+    /// assert_eq!(settings.stats().cache_hits, 2);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// A write by the same store shows at once. Any other change shows when the server's notice of it
+    /// arrives, which normally takes one network delay. Whatever happens to connections, slots and
+    /// primaries, a read is at most 3 seconds staler than an uncached one. Only a change of which the
+    /// server gives no notice, such as `SWAPDB`, can take up to 30 seconds.
+    ///
+    /// A miss takes two round trips, and callers that miss together share them. If the server denies
+    /// `CLIENT TRACKING`, every read goes to it. A store has one cache, of
+    /// [`cache_size`](crate::Settings::cache_size) bytes, so this method is cheap to call.
+    ///
+    /// A struct of integers, bools, strings and the standard collections of those is kept ready to
+    /// be cloned. Any other is decoded for each caller, so that no two callers share a value.
+    #[must_use]
+    pub fn cached(&self) -> Self {
+        let cache = Cache::of(&self.store.context);
+        let cached = self.entity_type.as_ref().ok().map(|it| cache.reads_of(it.topic.index));
+        Self { cached, ..self.clone() }
+    }
+
     /// What the store has done for `T` so far, transactions aside.
     pub fn stats(&self) -> Stats {
-        self.entity_type
-            .as_ref()
-            .map(|it| self.store.context.kernel.stats(it.topic.index))
-            .unwrap_or_default()
+        let (context, Ok(entity_type)) = (&self.store.context, &self.entity_type) else {
+            return Stats::default();
+        };
+        let topic = entity_type.topic.index;
+        let cache_hits = Cache::of(context).reads_of(topic).hits();
+        Stats { cache_hits, ..context.kernel.stats(topic) }
     }
 
     pub(super) fn key(&self, id: &T::Id<'_>) -> Result<Key> {
@@ -124,9 +163,18 @@ impl<T: Versioned> Repo<T> {
 #[async_trait]
 impl<T: Versioned> Repository<T> for Repo<T> {
     async fn get(&self, id: &T::Id<'_>) -> Result<Option<Stored<T>>> {
+        let context = &self.store.context;
+        if let Some(cached) = &self.cached
+            && let Ok(key) = self.key(id)
+            && let Some(entity) = cached.hit(context, key)
+        {
+            return self.counting(entity);
+        }
         let mut call = self.serve("get", Timer::Read, id)?;
-        let (record, key) = (call.read::<T>().await, call.call.key());
-        let entity = record.and_then(|it| entity_in(self.store.context.prefix_of(key), key, &it));
+        let entity = match &self.cached {
+            Some(cached) => Box::pin(cached.miss(context, &call)).await,
+            None => call.entity().await,
+        };
         call.ends_in(entity)
     }
 

@@ -138,7 +138,8 @@ impl Data {
     }
 
     pub fn track(&mut self, key: &Key) -> Tracking {
-        self.time_to_live(key).into_iter().fold(self.tracked.track(key), Tracking::for_at_most)
+        let expires = self.entries.get(key).and_then(|entry| entry.expires);
+        expires.into_iter().fold(self.tracked.track(key), Tracking::until)
     }
 
     pub fn page(&self, prefix: &KeyPrefix, cursor: Option<&str>) -> ScanPage {

@@ -22,6 +22,7 @@ mod json_text;
 mod likeness;
 mod message;
 mod packed;
+mod plain;
 mod reader;
 mod result;
 mod room;

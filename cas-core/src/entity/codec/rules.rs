@@ -6,6 +6,7 @@ use super::adapter::{Adapter, Through};
 use super::blur::Detail;
 use super::flaw::Flaw;
 use super::likeness::Likeness;
+use super::plain::Plain;
 use super::trace::trace;
 
 /// Makes the value of a field that is not stored, if the field has a `default`.
@@ -80,12 +81,19 @@ where
     pub const LEN: Length<V> = Some(|value| value.into_iter().count());
 }
 
+impl<V: Plain> Abilities<V> {
+    /// About how many bytes a value has on the heap, if its type is plain.
+    pub const HEAP_SIZE: Length<V> = Some(V::heap_size);
+}
+
 /// The [`Abilities`] of a type that has none.
 pub trait Lacking<V> {
     /// For [`Rules::equal`].
     const EQUAL: Equality<V> = None;
     /// For [`Rules::len`].
     const LEN: Length<V> = None;
+    /// The type is not plain.
+    const HEAP_SIZE: Length<V> = None;
 }
 
 impl<V> Lacking<V> for Abilities<V> {}

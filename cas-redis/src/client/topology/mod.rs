@@ -165,6 +165,11 @@ impl Topology {
         }
     }
 
+    /// The latest moment at which the primaries are known to have been where the map says.
+    pub fn confirmed_at(&self) -> Instant {
+        if self.is_fixed() { Instant::now() } else { self.map.read().asked }
+    }
+
     /// Asks where the primaries are now.
     pub async fn refresh(&self) -> Result<()> {
         let asked = Instant::now();

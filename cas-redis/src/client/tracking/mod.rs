@@ -1,12 +1,12 @@
 //! Notices of changed keys, by `CLIENT TRACKING` on one [`Tracker`] for each server.
 //!
-//! Records are never read here. Whatever goes wrong, a watcher is only late.
+//! Records are never read here. Whatever goes wrong, a watcher is only late, and a cache asks the server.
 
 mod coverage;
 mod tracker;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use cas_core::backend::Tracking;
@@ -27,6 +27,8 @@ const REST_AFTER_REFUSAL: Duration = Duration::from_secs(60);
 pub(crate) struct Trackers {
     /// Like other connections, a tracker serves only the runtime that opened it.
     seats: Mutex<HashMap<(runtime::Id, String), Arc<Seat>>>,
+    /// Those in the seats, within reach of a caller that cannot wait for a seat's lock.
+    open: Mutex<Vec<Weak<Tracker>>>,
     coverage: Arc<Mutex<Coverage>>,
 }
 
@@ -52,6 +54,13 @@ impl Trackers {
         tracker.track(key).await
     }
 
+    /// Gives notice for keys that the store itself has found or made different. The server's notice
+    /// comes on another connection, and so could come after the caller's next read.
+    pub fn notify<'k>(&self, keys: impl Iterator<Item = &'k Key> + Clone) {
+        let open: Vec<_> = self.open.lock().iter().filter_map(Weak::upgrade).collect();
+        open.iter().for_each(|tracker| tracker.notify(keys.clone()));
+    }
+
     pub fn close(&self) {
         self.seats.lock().clear();
     }
@@ -61,6 +70,11 @@ impl Trackers {
         let mut state = seat.lock().await;
         if !state.as_ref().is_some_and(TrackerState::holds) {
             *state = Some(Box::pin(TrackerState::open(topology, node, &self.coverage)).await);
+            if let Some(TrackerState::Open(tracker)) = &*state {
+                let mut open = self.open.lock();
+                open.retain(|other| other.strong_count() > 0);
+                open.push(Arc::downgrade(tracker));
+            }
         }
         match state.as_ref()? {
             TrackerState::Open(tracker) => Some(Arc::clone(tracker)),
@@ -90,7 +104,11 @@ impl TrackerState {
             Ok(tracker) => return Self::Open(tracker),
             Err(error) => error,
         };
-        tracing::debug!(server = node.address, error = error.message(), "watches will poll");
+        tracing::debug!(
+            server = node.address,
+            error = error.message(),
+            "no notices: watches will poll, and cached reads will ask"
+        );
         let is_passing = error.kind() == ErrorKind::Unavailable;
         let rest = if is_passing { REST_AFTER_FAILURE } else { REST_AFTER_REFUSAL };
         Self::RestingUntil(Instant::now() + rest)

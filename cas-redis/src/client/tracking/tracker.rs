@@ -1,16 +1,15 @@
 //! One connection on which a server gives notice of changes to the keys that were asked about.
 
 use std::collections::HashSet;
-use std::mem;
 use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use cas_core::backend::{TrackedKeys, Tracking};
 use cas_core::{Error, ErrorKind, Key, Result};
-use futures_util::future::select;
+use futures_util::future::{Either, select};
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::coverage::{Coverage, covers};
 use crate::client::connection::{Connection, Pushes};
@@ -22,6 +21,9 @@ use crate::client::topology::{Node, Topology, Traffic};
 const EXAMINE_EVERY: Duration = Duration::from_secs(1);
 /// Some changes bring no notice: `SWAPDB`, or any behind a proxy that only pretends to track.
 const TRUSTED_FOR: Duration = Duration::from_secs(30);
+
+/// What `PTTL` gives for a key that does not exist.
+const ABSENT: i64 = -2;
 
 pub(super) struct Tracker {
     topology: Arc<Topology>,
@@ -42,8 +44,8 @@ struct TrackingConnection {
     keys: TrackedKeys,
     /// The keys that the server remembers for this connection, whether they are still watched or not.
     names: HashSet<Key>,
-    /// Since the last examination. A busy key is untracked between each notice and its next read.
-    was_used: bool,
+    /// When a key was last tracked.
+    used: Instant,
 }
 
 impl Tracker {
@@ -52,6 +54,7 @@ impl Tracker {
         node: &Arc<Node>,
         coverage: &Arc<Mutex<Coverage>>,
     ) -> Result<Arc<Self>> {
+        topology.doubt_if_older_than(EXAMINE_EVERY / 2);
         let companion = node.shared().await.map_err(|lost| topology.unreached(lost))?.id();
         let connection = node.unpooled().await?;
         let pushes = connection.pushes().ok_or_else(|| {
@@ -73,9 +76,9 @@ impl Tracker {
             }
             was_primary |= is_primary(&replies);
         }
-        let (keys, names) = Default::default();
-        let open =
-            Mutex::new(Some(TrackingConnection { connection, keys, names, was_used: false }));
+        let (keys, names, used) = (TrackedKeys::default(), HashSet::new(), Instant::now());
+        keys.caught_up_to(used);
+        let open = Mutex::new(Some(TrackingConnection { connection, keys, names, used }));
         let (topology, node, coverage) = (topology.clone(), node.clone(), coverage.clone());
         let tracker =
             Arc::new(Self { topology, node, companion, was_primary, coverage, prefixes, open });
@@ -106,19 +109,35 @@ impl Tracker {
     /// Any read makes the server track a key by name, until its next change. `PTTL` is cheap, suits
     /// every type, and tells of an expiry that the server may take minutes to notice.
     pub async fn track(&self, key: &Key) -> Option<Tracking> {
-        let tracking = self.open.lock().as_mut().map(|open| {
-            open.was_used = true;
+        let asked = Instant::now();
+        let tracking = {
+            let mut open = self.open.lock();
+            // A connection that has gone silent would only keep the caller waiting.
+            let open = open.as_mut().filter(|open| !open.keys.is_behind())?;
+            open.used = asked;
             open.keys.track(key)
-        })?;
-        // The jitter spreads the reads of watches that began together.
-        let tracking = tracking.for_at_most(TRUSTED_FOR.mul_f32(1.0 - fastrand::f32() / 3.0));
+        };
+        // The jitter spreads the reads of keys that were tracked together.
+        let tracking = tracking.until(asked + TRUSTED_FOR.mul_f32(1.0 - fastrand::f32() / 3.0));
         match self.ask(&["PTTL", key.as_str()]).await?.first() {
             // A key lives through the millisecond in which its time to live is 0.
             Reply::Integer(millis @ 0..) => {
-                Some(tracking.for_at_most(Duration::from_millis(millis.unsigned_abs() + 1)))
+                let lives = Duration::from_millis(millis.unsigned_abs() + 1).min(TRUSTED_FOR);
+                Some(tracking.until(asked + lives))
+            }
+            // While a slot migrates, new keys are made on its next server, unknown to this one.
+            Reply::Integer(ABSENT) if self.topology.is_cluster() => {
+                Some(tracking.sure_only_at(asked))
             }
             Reply::Integer(_) => Some(tracking),
             _ => None,
+        }
+    }
+
+    /// Gives notice for `keys` without waiting for the server's.
+    pub fn notify<'k>(&self, keys: impl Iterator<Item = &'k Key>) {
+        if let Some(open) = &mut *self.open.lock() {
+            keys.for_each(|key| open.keys.notify(key));
         }
     }
 
@@ -145,17 +164,21 @@ impl Tracker {
         self.coverage.lock().forget_names(remembered - names.len());
     }
 
-    /// Gives notice for the keys that are served elsewhere by now. `None` if this tracker is no longer
-    /// wanted, or not to be trusted.
-    async fn examine(&self) -> Option<()> {
+    /// Gives notice for the keys that are served elsewhere by now. The result is a moment before which
+    /// every change has had its notice sent, or `None` if this tracker is no longer wanted, or not to be
+    /// trusted.
+    async fn examine(&self) -> Option<Instant> {
         let Self { topology, node, .. } = self;
+        let sure_at = topology.confirmed_at();
         topology.doubt_if_older_than(EXAMINE_EVERY / 2);
         let has_left = |key: &Key| topology.node(topology.slot_of(key)).address != node.address;
         {
             let mut open = self.open.lock();
-            let TrackingConnection { keys, was_used, .. } = open.as_mut()?;
-            keys.notify_where(has_left);
-            (mem::take(was_used) || !keys.is_empty()).then_some(())?;
+            let TrackingConnection { keys, used, .. } = open.as_mut()?;
+            keys.notify_where(|key| !topology.is_fixed() && has_left(key));
+            // A busy key is untracked between each notice and its next read.
+            let wanted_for = if keys.is_empty() { EXAMINE_EVERY } else { TRUSTED_FOR };
+            (used.elapsed() < wanted_for).then_some(())?;
         }
         let reads = node.shared_for(Traffic::Ordinary, Some(self.companion)).await.ok()?.id();
         let hello = self.ask(&["HELLO", "3"]).await.filter(|it| !it.first_is_error())?;
@@ -164,7 +187,7 @@ impl Tracker {
             node.disconnect();
             return None;
         }
-        (reads == self.companion).then_some(())
+        (reads == self.companion).then_some(sure_at)
     }
 }
 
@@ -172,20 +195,30 @@ impl Tracker {
 struct Keeper(Weak<Tracker>);
 
 impl Keeper {
-    async fn run(self, mut pushes: Pushes) {
-        let listening = async {
-            while let Some((push, tracker)) = pushes.recv().await.zip(self.0.upgrade()) {
-                tracker.heed(&push);
-            }
-        };
-        let examining = async {
-            loop {
+    async fn run(self, mut pushes: Pushes) -> Option<()> {
+        loop {
+            let examined = pin!(async {
                 sleep(EXAMINE_EVERY).await;
-                let Some(tracker) = self.0.upgrade() else { return };
-                let Some(()) = tracker.examine().await else { return };
+                self.0.upgrade()?.examine().await
+            });
+            let sure_at = match select(examined, pin!(self.listen(&mut pushes))).await {
+                Either::Left((sure_at, _)) => sure_at?,
+                Either::Right(_) => return None,
+            };
+            // The notices that came before the examination's reply are all in the channel by now.
+            let tracker = self.0.upgrade()?;
+            for _ in 0..pushes.len() {
+                tracker.heed(&pushes.recv().await?);
             }
-        };
-        select(pin!(listening), pin!(examining)).await;
+            tracker.open.lock().as_ref()?.keys.caught_up_to(sure_at);
+        }
+    }
+
+    /// Ends with the connection or the tracker.
+    async fn listen(&self, pushes: &mut Pushes) {
+        while let Some((push, tracker)) = pushes.recv().await.zip(self.0.upgrade()) {
+            tracker.heed(&push);
+        }
     }
 }
 

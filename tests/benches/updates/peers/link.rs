@@ -1,7 +1,10 @@
 //! A tuned connection to a server or a Cluster.
 
+use std::num::NonZeroUsize;
+
 use anyhow::Result;
 use redis::aio::MultiplexedConnection;
+use redis::caching::CacheConfig;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
 use redis::io::tcp::TcpSettings;
@@ -22,17 +25,27 @@ pub(super) enum Link {
 impl Link {
     pub(super) async fn open(trial: &Trial<'_>) -> Result<Self> {
         let url = trial.site.url.as_str();
-        let tcp = TcpSettings::default().set_nodelay(true);
         if let Route::Cluster = trial.workload.route {
-            let client = ClusterClient::builder([url]).tcp_settings(tcp).build()?;
+            let client = ClusterClient::builder([url]).tcp_settings(tcp()).build()?;
             return Ok(Self::Cluster(client.get_async_connection().await?));
         }
+        Self::to_server(url, AsyncConnectionConfig::new()).await
+    }
+
+    /// One with the client-side cache of redis-rs, for about as many entities as the library's holds.
+    pub(super) async fn caching(trial: &Trial<'_>) -> Result<Self> {
+        let cache = CacheConfig::new().set_size(const { NonZeroUsize::new(65_536).unwrap() });
+        let url = format!("{}?protocol=resp3", trial.site.url);
+        Self::to_server(&url, AsyncConnectionConfig::new().set_cache_config(cache)).await
+    }
+
+    async fn to_server(url: &str, config: AsyncConnectionConfig) -> Result<Self> {
         // Without a timeout, no request pays for a timer.
-        let config = AsyncConnectionConfig::new()
+        let config = config
             .set_connection_timeout(None)
             .set_response_timeout(None)
             .set_pipeline_buffer_size(BUFFERED_REQUESTS);
-        let client = Client::open(url.into_connection_info()?.set_tcp_settings(tcp))?;
+        let client = Client::open(url.into_connection_info()?.set_tcp_settings(tcp()))?;
         Ok(Self::Server(client.get_multiplexed_async_connection_with_config(&config).await?))
     }
 
@@ -54,6 +67,10 @@ impl Link {
             Self::Cluster(connection) => commands.query_async(&mut connection.clone()).await?,
         })
     }
+}
+
+fn tcp() -> TcpSettings {
+    TcpSettings::default().set_nodelay(true)
 }
 
 /// Like [`redis::cmd`], with room for the usual arguments so that its buffers need not grow.

@@ -20,7 +20,14 @@ type Fields = HashMap<String, String>;
 
 impl Plain {
     pub(crate) async fn connect(trial: &Trial<'_>) -> Result<Self> {
-        let link = Link::open(trial).await?;
+        Self::on(Link::open(trial).await?).await
+    }
+
+    pub(crate) async fn caching(trial: &Trial<'_>) -> Result<Self> {
+        Self::on(Link::caching(trial).await?).await
+    }
+
+    async fn on(link: Link) -> Result<Self> {
         Ok(Self { script: link.load(include_str!("plain.lua")).await?, link })
     }
 

@@ -1,6 +1,7 @@
 //! Measurements that are not races between contenders.
 
 mod bulk;
+mod cached;
 mod consume;
 mod crowds;
 mod fairness;
@@ -20,6 +21,8 @@ use crate::measure::Trial;
 
 pub(crate) const NAMES: &[&str] = &[
     "bulk",
+    "cached",
+    "cached-threads",
     "consume",
     "crowds",
     "fairness",
@@ -37,6 +40,7 @@ pub(crate) async fn run(name: &str, trial: &Trial<'_>, rounds: usize) -> Result<
     trial.site.clear().await;
     let lines = match name {
         "bulk" => bulk::compare(trial, rounds).await?,
+        "cached" | "cached-threads" => cached::compare(trial, rounds).await?,
         "consume" => consume::compare(trial, rounds).await?,
         "crowds" => crowds::compare(trial, rounds).await?,
         "fairness" => fairness::measure(trial).await?,

@@ -6,6 +6,7 @@ pub mod awaiting;
 pub mod bad_input;
 pub mod building;
 pub mod bulk;
+pub mod caching;
 pub mod calls;
 pub mod cancellation;
 pub mod computed;
