@@ -57,6 +57,17 @@ async fn status(scene: &Scene) -> Result<Record> {
     scene.theirs.tap.read(&[scene.index_key("indexes")]).await.remove(0)
 }
 
+/// Leaves the status as a process does that dies just after it has begun to end a lag.
+async fn begin_to_settle(scene: &Scene) -> Result<()> {
+    let (status, version) = (status(scene).await?, format!("1-{:016x}", fastrand::u64(..)));
+    let lagging = status.fields().filter(|(_, state)| state == b"lagging");
+    let settling =
+        lagging.map(|(field, _)| (str::from_utf8(field).expect("it is text"), "settling"));
+    let fields = Vec::from_iter(settling.chain([("_version", &*version)]));
+    scene.fixture.set_fields(&scene.index_key("indexes"), &fields).await;
+    Ok(())
+}
+
 /// Creates orders with ids from 0, and builds their indexes.
 async fn seed(scene: &Scene, count: u64) -> Result<()> {
     scene.ours.orders().prepare().await?;
@@ -193,7 +204,8 @@ pub async fn an_index_stops_lagging_once_the_other_build_is_gone(scene: &Scene) 
         assert_eq!(scene.ours.ids_by_cents().await?, [0]);
         scene.ours.orders().prepare().await?;
     }
-    // A mark that comes while the lag is being ended keeps it going.
+    // A mark that comes while the lag is being ended keeps it going, even if a process that has not seen
+    // the mark then begins to end the lag too.
     let (lacking, mut cents) = (scene.theirs.repository::<Unindexed>(), 1);
     for writes_before in 0..6 {
         lacking.modify(&0, |order| order.views += 1).await?;
@@ -203,7 +215,10 @@ pub async fn an_index_stops_lagging_once_the_other_build_is_gone(scene: &Scene) 
         let interfere = || {
             let (is_due, lacking) = (writes.next() == Some(writes_before), &lacking);
             async move {
-                lacking.modify(&0, |it| it.cents = if is_due { cents } else { it.cents }).await
+                if is_due {
+                    lacking.modify(&0, |it| it.cents = cents).await.expect("it is written");
+                    begin_to_settle(scene).await.expect("the status is read");
+                }
             }
         };
         scene.ours.tap.before_each_write(interfere, scene.ours.orders().prepare()).await?;

@@ -165,11 +165,12 @@ pub async fn nothing_passes_a_message_that_another_member_has(scene: &Scene) -> 
 pub async fn a_stalled_member_starts_no_further_job(scene: &Scene) -> Result<()> {
     publish(&scene.theirs, 0..40).await?;
     let mut slow = member(&scene.ours, "a").in_order().redeliver_after(8 * MOMENT);
-    work(&mut slow, 30).await?;
+    // Its reads have doubled, so it now has messages in hand after the one that it stalls on.
+    work(&mut slow, 20).await?;
     let late = slow.next().await?;
     // To this member, a renewal comes as rarely as it would from one that is stalled.
     let mut quick = member(&scene.theirs, "a").in_order().redeliver_after(MOMENT);
-    for job in 30..40 {
+    for job in 20..40 {
         let delivery = quick.next().await?;
         assert_eq!(delivery.message, job);
         delivery.ack().await?;
