@@ -4,7 +4,7 @@
 //! was told `OutcomeUnknown`, sends it again and gets the first answer. Here all are sent twice.
 
 use anyhow::{Result, ensure};
-use cas_core::{Repository, StoreHandle, Versioned};
+use cas_core::{StoreHandle, Versioned};
 use cas_examples::Demo;
 use futures_util::future::{try_join, try_join_all};
 

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cas_core::{ErrorKind, Expiry, Repo, Repository, Versioned};
+use cas_core::{ErrorKind, Expiry, Repo, Versioned};
 use cas_examples::Demo;
 use futures_util::future::try_join_all;
 

@@ -1,7 +1,7 @@
 //! A unique field: no two users ever have the same e-mail address, however they race for it.
 
 use anyhow::{Result, ensure};
-use cas_core::{ErrorKind, Repository, StoreHandle, Versioned};
+use cas_core::{ErrorKind, StoreHandle, Versioned};
 use cas_examples::Demo;
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;

@@ -1,11 +1,11 @@
 //! Entities whose concurrent updates are never lost and never applied twice.
 //!
-//! Derive [`Versioned`] on a struct, get its [`Repository`] from a store, and update it with a
+//! Derive [`Versioned`] on a struct, get its [`Repo`] from a store, and update it with a
 //! closure. The closure runs in your task; its result is committed only if the entity has not changed
 //! meanwhile, and otherwise it runs again.
 //!
 //! ```
-//! use cas_core::{MemoryStore, Repository, Versioned};
+//! use cas_core::{MemoryStore, Versioned};
 //!
 //! #[derive(Versioned, Clone, Debug)]
 //! struct Account {
@@ -26,15 +26,16 @@
 //! | To | See |
 //! |---|---|
 //! | describe an entity | [`Versioned`](derive@Versioned) |
-//! | read and update one | [`Repository`], [`Change`], [`Increment`], [`Expiry`] |
-//! | find entities by their fields, or keep a field unique | [`Repository::find`], [`Index`], [`Query`] |
+//! | read and update one | [`Repo`], [`Change`], [`Increment`], [`Expiry`] |
+//! | find entities by their fields, or keep a field unique | [`Repo::find`], [`Index`], [`Query`] |
 //! | update several at once, or publish with an update | [`Transaction`], [`Outbox`] |
 //! | check, audit or mirror every change of a type | [`Write`] |
 //! | act on what was published, now or later | [`Consumer::run`], [`Change::publish_after`] |
-//! | follow one as it changes, or read it from memory | [`Repository::watch`], [`Repo::cached`] |
-//! | retire an upgrade, or keep tenants apart | [`Repository::migrate`], [`StoreHandle::scoped`], [`StoreHandle::purge`] |
+//! | follow one as it changes, or read it from memory | [`Repo::watch`], [`Repo::cached`] |
+//! | retire an upgrade, or keep tenants apart | [`Repo::migrate`], [`StoreHandle::scoped`], [`StoreHandle::purge`] |
 //! | set deadlines and limits | [`RetryPolicy`], [`Settings`] |
 //! | handle failures, and watch for contention | [`Error`], [`Stats`] |
+//! | wrap a repository, or take any kind | [`Repository`] |
 //! | test an application | [`MemoryStore`], [`Fault`] |
 //!
 //! # Features

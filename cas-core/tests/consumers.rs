@@ -385,3 +385,20 @@ async fn the_backlog_reaches_the_metrics_while_the_job_is_stuck() -> Result<()> 
     assert_eq!(Vec::from_iter(series.iter().map(|(name, value)| (&**name, *value))), expected);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_ordered_worker_skips_nothing_in_a_long_outage() -> Result<()> {
+    let store = MemoryStore::new();
+    publish(&store, Duration::ZERO, 0..3).await?;
+    let (outage_ends, done) = (Instant::now() + 24 * 3600 * SECOND, Mutex::new(Vec::new()));
+    let job = async |delivery: Delivery<u64>| {
+        if Instant::now() < outage_ends {
+            return Err("the other database is down");
+        }
+        done.lock().unwrap().push(delivery.message);
+        Ok(())
+    };
+    store.consumer(&JOBS, "a").in_order().run_until(sleep(25 * 3600 * SECOND), 1, job).await?;
+    assert_eq!(done.into_inner().unwrap(), [0, 1, 2]);
+    Ok(())
+}

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
 use cas_core::{
-    Error, ErrorKind, Fault, MemoryStore, Repo, Repository, Result, RetryPolicy, Stored, Versioned,
+    Error, ErrorKind, Fault, MemoryStore, Repo, Result, RetryPolicy, Stored, Versioned,
 };
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -82,9 +82,13 @@ async fn a_closure_that_takes_most_of_the_deadline_finishes_on_a_busy_key() -> R
                 sleep(10 * MS).await;
             }
         });
-        let mut runs = 0;
-        counters.update_async(&0, |old| (runs += 1, add_slowly(old, time)).1).await?;
-        assert_eq!((runs, writer.is_finished()), (2, false));
+        let runs = AtomicU32::new(0);
+        let add = async |old| {
+            runs.fetch_add(1, SeqCst);
+            add_slowly(old, time).await
+        };
+        counters.update_async(&0, add).await?;
+        assert_eq!((runs.into_inner(), writer.is_finished()), (2, false));
         writer.abort();
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cas_core::{ErrorKind, Fault, MemoryStore, Outbox, Repository, Versioned};
+use cas_core::{ErrorKind, Fault, MemoryStore, Outbox, Versioned};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cas_core::{Error, MemoryStore, Repo, Repository, Result, Versioned};
+use cas_core::{Error, MemoryStore, Repo, Result, Versioned};
 use tokio::time::{Instant, sleep};
 
 const MS: Duration = Duration::from_millis(1);

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cas_core::{
-    Change, Error, ErrorKind, MemoryStore, Outbox, Record, Repository, Result, Settings, Versioned,
+    Change, Error, ErrorKind, MemoryStore, Outbox, Record, Result, Settings, Versioned,
 };
 use serde::{Deserialize, Serialize, Serializer};
 

@@ -53,17 +53,17 @@ async fn each_injected_conflict_costs_the_next_write_one_run() -> Result<()> {
 async fn an_injected_conflict_reruns_a_transaction_but_no_locked_closure() -> Result<()> {
     let (store, pages) = store_with_a_page().await?;
     store.inject(Fault::Conflict);
-    let mut runs = 0;
-    let transaction = store.transaction(|tx| {
-        runs += 1;
-        async move { tx.modify(&1, |page: &mut Page| page.views += 1).await }
+    let runs = AtomicU32::new(0);
+    let transaction = store.transaction(async |tx| {
+        runs.fetch_add(1, SeqCst);
+        tx.modify(&1, |page: &mut Page| page.views += 1).await
     });
     transaction.await?;
     store.inject(Fault::Conflict);
     pages
         .update_locked(&1, async |old| Ok::<_, Error>(Page { views: old.views + 1, ..old }))
         .await?;
-    assert_eq!((runs, views(&pages).await?), (2, Some(2)));
+    assert_eq!((runs.into_inner(), views(&pages).await?), (2, Some(2)));
     Ok(())
 }
 

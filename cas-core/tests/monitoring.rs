@@ -7,9 +7,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cas_core::{
-    Error, ErrorKind, Fault, MemoryStore, Record, Repository, Result, Settings, Versioned,
-};
+use cas_core::{Error, ErrorKind, Fault, MemoryStore, Record, Result, Settings, Versioned};
 use futures_util::StreamExt;
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use tracing::Level;

@@ -1,6 +1,6 @@
 //! The settings that a `MemoryStore` with partitions refuses, as Redis would.
 
-use cas_core::{ErrorKind, MemoryStore, Outbox, Repository, Result, Settings, Versioned};
+use cas_core::{ErrorKind, MemoryStore, Outbox, Result, Settings, Versioned};
 
 #[derive(Versioned, Clone, Debug)]
 struct User {

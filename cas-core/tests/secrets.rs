@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use cas_core::{Error, MemoryStore, Outbox, Record, Repository, Result, Settings, Versioned};
+use cas_core::{Error, MemoryStore, Outbox, Record, Result, Settings, Versioned};
 use futures_util::StreamExt;
 
 const COOKIE: &str = "q3Zr8LmP0vXk27TbWy5NcA1d";

@@ -1,6 +1,6 @@
 //! A `MemoryStore` with slots notices the hash tags that a Cluster would.
 
-use cas_core::{Change, ErrorKind, MemoryStore, Outbox, Repository, Result, Settings, Versioned};
+use cas_core::{Change, ErrorKind, MemoryStore, Outbox, Result, Settings, Versioned};
 
 #[derive(Versioned, Clone, Debug)]
 struct Cart {

@@ -2,7 +2,7 @@
 //! server, Sentinel or Cluster.
 //!
 //! ```no_run
-//! use cas_core::{Repository, Versioned};
+//! use cas_core::Versioned;
 //! use cas_redis::RedisStore;
 //!
 //! #[derive(Versioned, Clone, Debug)]

@@ -8,7 +8,7 @@ mod orders;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use cas_core::{Change, Repo, Repository, Stats, StoreHandle, Versioned};
+use cas_core::{Change, Repo, Stats, StoreHandle, Versioned};
 use cas_examples::Demo;
 use futures_util::TryStreamExt;
 use tokio::task::JoinSet;

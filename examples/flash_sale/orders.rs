@@ -5,9 +5,7 @@
 
 use std::time::Duration;
 
-use cas_core::{
-    Delivery, ErrorKind, Outbox, Repository, Result, StoreHandle, Transaction, Versioned,
-};
+use cas_core::{Delivery, ErrorKind, Outbox, Result, StoreHandle, Transaction, Versioned};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 

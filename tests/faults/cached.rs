@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cas_core::{ErrorKind, Repo, Repository, StoreHandle, Versioned};
+use cas_core::{ErrorKind, Repo, StoreHandle, Versioned};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use cas_core::backend::{Commit, Operation, Write};
 use cas_core::{
-    Error, ErrorKind, Expiry, Repository, Result, RetryPolicy, StoreHandle, Stored, Upgrade,
-    Versioned,
+    Error, ErrorKind, Expiry, Result, RetryPolicy, StoreHandle, Stored, Upgrade, Versioned,
 };
 use fastrand::Rng;
 use futures_util::TryStreamExt;

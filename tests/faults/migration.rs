@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use cas_core::{ErrorKind, Repository, Result, RetryPolicy, StoreHandle, Upgrade, Versioned};
+use cas_core::{ErrorKind, Result, RetryPolicy, StoreHandle, Upgrade, Versioned};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 

@@ -7,9 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cas_core::{
-    Delivery, Error, Outbox, Repository, Result, RetryPolicy, StoreHandle, Versioned, Write,
-};
+use cas_core::{Delivery, Error, Outbox, Result, RetryPolicy, StoreHandle, Versioned, Write};
 use cas_tests::eventually;
 use fastrand::Rng;
 use futures_util::future::join_all;
@@ -126,22 +124,17 @@ async fn write_until(stop: CancellationToken, store: StoreHandle, mut rng: Rng) 
 }
 
 /// Some jobs fail before they touch the mirror, and some after.
-async fn work(store: &StoreHandle, rows: &Mutex<Rows>, mut rng: Rng) {
-    let consumer = store.consumer(&CHANGES, "mirror").in_order().max_deliveries(u32::MAX);
+async fn work(store: &StoreHandle, rows: &Mutex<Rows>, rng: Rng) {
+    let consumer = store.consumer(&CHANGES, "mirror").in_order();
     let consumer = consumer.redeliver_after(REDELIVER_AFTER).backoff(Duration::from_millis(1));
-    let job = |delivery: Delivery<_>| {
-        let fate = rng.u8(..64);
-        async move {
-            if fate != 0 {
-                tokio::task::yield_now().await;
-                rows.lock().apply(delivery.position(), delivery.message);
-            }
-            if fate > 1 {
-                Ok(())
-            } else {
-                Err(Error::new(cas_core::ErrorKind::Rejected, "by chance"))
-            }
+    let rng = Mutex::new(rng);
+    let job = async |delivery: Delivery<_>| {
+        let fate = rng.lock().u8(..64);
+        if fate != 0 {
+            tokio::task::yield_now().await;
+            rows.lock().apply(delivery.position(), delivery.message);
         }
+        if fate > 1 { Ok(()) } else { Err(Error::new(cas_core::ErrorKind::Rejected, "by chance")) }
     };
     consumer.run(8, job).await.unwrap();
 }

@@ -9,8 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cas_core::{
-    Change, ErrorKind, Key, Outbox, Repository, Result, RetryPolicy, StoreHandle, Transaction,
-    Versioned,
+    Change, ErrorKind, Key, Outbox, Result, RetryPolicy, StoreHandle, Transaction, Versioned,
 };
 use futures_util::future::join3;
 use futures_util::{StreamExt, stream};

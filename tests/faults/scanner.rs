@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use cas_core::{ErrorKind, Repo, Repository, Result, StoreHandle, Versioned};
+use cas_core::{ErrorKind, Repo, Result, StoreHandle, Versioned};
 use futures_util::TryStreamExt;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use cas_core::{Repository, Result, RetryPolicy, StoreHandle, Versioned};
+use cas_core::{Result, RetryPolicy, StoreHandle, Versioned};
 use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::task::JoinHandle;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use cas_core::{ErrorKind, Repo, Repository, StoreHandle, Versioned};
+use cas_core::{ErrorKind, Repo, StoreHandle, Versioned};
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;

@@ -11,8 +11,8 @@ use std::thread;
 use std::time::Duration;
 
 use cas_core::{
-    Backlog, Change, Consumer, Delivery, ErrorKind, Outbox, Repository, Result, RetryPolicy,
-    StoreHandle, Versioned,
+    Backlog, Change, Consumer, Delivery, ErrorKind, Outbox, Result, RetryPolicy, StoreHandle,
+    Versioned,
 };
 use cas_redis::Builder;
 use cas_tests::eventually;

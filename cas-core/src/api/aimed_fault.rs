@@ -10,7 +10,7 @@ use crate::model::Namespace;
 /// A [`Fault`] that waits for a certain write.
 ///
 /// ```
-/// # use cas_core::{ErrorKind, Fault, MemoryStore, Repository, Versioned};
+/// # use cas_core::{ErrorKind, Fault, MemoryStore, Versioned};
 /// # #[derive(Versioned, Clone, Debug)]
 /// # struct Account { id: u64 }
 /// # #[derive(Versioned, Clone, Debug)]

@@ -8,7 +8,7 @@ use futures_util::future::try_join;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use crate::api::{MemoryStore, Repository};
+use crate::api::MemoryStore;
 use crate::backend::{
     Backend, Commit, CommitOutcome, Found, KeyPrefix, Lookup, ScanPage, TurnOutcome, TurnRequest,
 };

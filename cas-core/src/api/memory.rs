@@ -22,7 +22,7 @@ use crate::store::StoreHandle;
 /// frees the memory of entities that have expired.
 ///
 /// ```
-/// # use cas_core::{Fault, MemoryStore, Repository, Versioned};
+/// # use cas_core::{Fault, MemoryStore, Versioned};
 /// # #[derive(Versioned, Clone)]
 /// # struct Account { id: u64, balance: i64 }
 /// # #[tokio::main] async fn main() -> cas_core::Result<()> {

@@ -27,7 +27,7 @@ impl StoreHandle {
     /// no order. It scans the whole server, and remembers the names that it has given.
     ///
     /// ```
-    /// # use cas_core::{MemoryStore, Repository, Versioned};
+    /// # use cas_core::{MemoryStore, Versioned};
     /// use futures_util::TryStreamExt;
     /// # #[derive(Versioned, Clone)]
     /// # struct Account { id: u64 }

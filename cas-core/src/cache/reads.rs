@@ -25,6 +25,10 @@ const USUAL_ENTRY_BYTES: usize = 1024;
 /// without the cache.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// Keeping a key costs a second round trip, which is wasted if the key is pushed out before its next read.
+/// So a full cache takes a new key at one miss in this many. A key that is read often soon gets in.
+const MISSES_FOR_A_PLACE: u8 = 16;
+
 /// Two structs can share a key.
 type Place = (TypeId, Key);
 
@@ -67,6 +71,11 @@ impl Cache {
         Self { entries, hits: Mutex::default() }
     }
 
+    /// Its shards fill unevenly, so they begin to evict before the whole is full.
+    fn is_full(&self) -> bool {
+        self.entries.weight() >= self.entries.capacity() / 16 * 15
+    }
+
     pub fn reads_of(self: Arc<Self>, topic: usize) -> CachedReads {
         let hits = Arc::clone(self.hits.lock().entry(topic).or_default());
         CachedReads { cache: self, hits }
@@ -105,7 +114,10 @@ impl CachedReads {
     ) -> Result<Option<Stored<T>>> {
         let (entries, key) = (&self.cache.entries, call.call.key());
         let place = (TypeId::of::<T>(), key.clone());
-        drop(entries.remove_if(&place, |entry| !entry.is_fresh()));
+        let had_place = entries.remove_if(&place, |entry| !entry.is_fresh()).is_some();
+        if !had_place && self.cache.is_full() && fastrand::u8(..MISSES_FOR_A_PLACE) != 0 {
+            return call.entity().await;
+        }
         let claim = async {
             match entries.get_value_or_guard_async(&place).await {
                 Ok(entry) => Some(Err(entry)),

@@ -9,7 +9,7 @@ use crate::model::{Error, ErrorKind, Key, Result, Ttl, unix_millis};
 /// duration under a millisecond or over 100 years is refused, and so is a time that has passed.
 ///
 /// ```
-/// # use cas_core::{Expiry, MemoryStore, Repository, Versioned};
+/// # use cas_core::{Expiry, MemoryStore, Versioned};
 /// #[derive(Versioned, Clone)]
 /// #[versioned(ttl = "30m")]
 /// struct Session { id: String, views: u32 }

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use crate::entity::{Field, Versioned};
 use crate::model::Addition;
 
-/// An addition to an integer field of `T`, for [`Repository::increment`](crate::Repository::increment).
+/// An addition to an integer field of `T`, for [`Repo::increment`](crate::Repo::increment).
 ///
 /// Start from one of the type's `FIELDS`, with [`plus`](Field::plus) or [`minus`](Field::minus).
 #[must_use]

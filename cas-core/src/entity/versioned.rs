@@ -95,7 +95,7 @@ pub type OnWrite<T> = fn(&mut Write<'_, T>) -> Result<()>;
 /// [`publish`](Self::publish) adds a message to its commit.
 ///
 /// ```
-/// use cas_core::{Error, ErrorKind, MemoryStore, Outbox, Repository, Versioned, Write};
+/// use cas_core::{Error, ErrorKind, MemoryStore, Outbox, Versioned, Write};
 ///
 /// #[derive(Versioned, Clone, Debug)]
 /// #[versioned(on_write = audit)]

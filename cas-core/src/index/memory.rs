@@ -43,8 +43,8 @@ pub(super) struct Gate {
 
 /// What a store has found while it built the indexes of a type, or caught up on them.
 ///
-/// [`Repository::prepare`](crate::Repository::prepare) gives it. It has nothing that another process
-/// found, whereas [`migrate`](crate::Repository::migrate) looks at every entity itself.
+/// [`Repo::prepare`](crate::Repo::prepare) gives it. It has nothing that another process
+/// found, whereas [`migrate`](crate::Repo::migrate) looks at every entity itself.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Preparation {

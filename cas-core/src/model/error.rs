@@ -49,7 +49,7 @@ pub enum ErrorKind {
     InvalidInput,
     /// The stored record cannot be read as this type.
     Unreadable,
-    /// A URL, credential, namespace or prefix is wrong, or an index is not built.
+    /// A URL, credential, namespace, key pattern or index is set up wrongly.
     Configuration,
     /// The server refused the command, for want of memory or permission, say.
     Rejected,

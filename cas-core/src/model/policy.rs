@@ -64,7 +64,7 @@ impl RetryPolicy {
         Self { prompt_retries: 0, first_delay: first, max_delay: max.min(LONGEST), ..self }
     }
 
-    /// How long the lease of [`update_locked`](crate::Repository::update_locked) outlives a holder
+    /// How long the lease of [`update_locked`](crate::Repo::update_locked) outlives a holder
     /// that died: 2 seconds by default, and at least 10 ms.
     pub fn lease(self, lease: Duration) -> Self {
         Self { lease: lease.clamp(Duration::from_millis(10), LONGEST), ..self }

@@ -123,7 +123,7 @@ impl Settings {
     /// 7 days by default. The index is then removed, and a build that needs it again must build it again.
     ///
     /// A store records its use of an index every ten minutes. So a shorter time, such as zero, is for a
-    /// script that runs [`migrate`](crate::Repository::migrate) once no running build has the index.
+    /// script that runs [`migrate`](crate::Repo::migrate) once no running build has the index.
     pub fn unused_index_lifetime(self, lifetime: Duration) -> Self {
         Self { unused_index_lifetime: lifetime, ..self }
     }

@@ -7,7 +7,7 @@ use super::ErrorKind;
 /// What a store, or one entity type in it, has done so far. Calls are counted as they end.
 ///
 /// ```
-/// # use cas_core::{MemoryStore, Repository, Versioned};
+/// # use cas_core::{MemoryStore, Versioned};
 /// # #[derive(Versioned, Clone)]
 /// # struct Account { id: u64, balance: i64 }
 /// # #[tokio::main] async fn main() -> cas_core::Result<()> {
@@ -42,7 +42,7 @@ pub struct Stats {
 /// How many calls have failed with each [`ErrorKind`].
 ///
 /// ```
-/// # use cas_core::{ErrorKind, MemoryStore, Repository, Versioned};
+/// # use cas_core::{ErrorKind, MemoryStore, Versioned};
 /// # #[derive(Versioned, Clone, Debug)]
 /// # struct Account { id: u64, balance: i64 }
 /// # #[tokio::main] async fn main() {

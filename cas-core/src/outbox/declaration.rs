@@ -17,7 +17,7 @@ use crate::model::{Key, Result};
 /// is an ordinary one, and the field `value` of each entry holds the message as JSON.
 ///
 /// ```
-/// # use cas_core::{Change, MemoryStore, Outbox, Repository, Versioned};
+/// # use cas_core::{Change, MemoryStore, Outbox, Versioned};
 /// # #[derive(Versioned, Clone)]
 /// # struct Stock { id: u64, left: u32 }
 /// static ORDERS: Outbox<String> = Outbox::new("orders");

@@ -57,7 +57,7 @@ impl Transaction {
     /// due. So however often it is delivered, its effect on entities happens once.
     ///
     /// ```
-    /// # use cas_core::{ErrorKind, MemoryStore, Outbox, Repository, Versioned};
+    /// # use cas_core::{ErrorKind, MemoryStore, Outbox, Versioned};
     /// # #[derive(Versioned, Clone)]
     /// # struct Account { id: u64, balance: i64 }
     /// static REFUNDS: Outbox<(u64, i64)> = Outbox::new("refunds");

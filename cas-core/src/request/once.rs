@@ -24,7 +24,7 @@ impl StoreHandle {
     /// `body`, but whatever that does or returns is then thrown away.
     ///
     /// ```
-    /// # use cas_core::{Error, MemoryStore, Repository, Versioned};
+    /// # use cas_core::{Error, MemoryStore, Versioned};
     /// # #[derive(Versioned, Clone)]
     /// # struct Account { id: u64, balance: i64 }
     /// # #[tokio::main] async fn main() -> cas_core::Result<()> {
@@ -47,7 +47,7 @@ impl StoreHandle {
     pub fn transaction_once<R, E, F>(
         &self,
         request_key: impl AsRef<str>,
-        mut body: impl FnMut(Transaction) -> F + Send,
+        body: impl FnOnce(Transaction) -> F + Clone + Send,
     ) -> impl Future<Output = Result<R, E>> + Send
     where
         R: Serialize + DeserializeOwned + Send,
@@ -55,8 +55,9 @@ impl StoreHandle {
         F: Future<Output = Result<R, E>> + Send,
     {
         let segment = codec::request_segment(request_key.as_ref());
-        let run =
-            move |read_set| CallFailure::of_run(body(Transaction(Arc::clone(&read_set))), read_set);
+        let run = move |read_set| {
+            CallFailure::of_run(body.clone()(Transaction(Arc::clone(&read_set))), read_set)
+        };
         run_once(self, segment, run).map_err(|it| it.counted(self))
     }
 }

@@ -8,12 +8,12 @@ use crate::model::{MAX_COMMIT_ITEMS, MAX_COMMIT_SIZE, Result, Version};
 
 /// What to do with an entity: keep it, write it or delete it.
 ///
-/// The closure of [`Repository::apply`](crate::Repository::apply) returns one. A change can also
+/// The closure of [`Repo::apply`](crate::Repo::apply) returns one. A change can also
 /// carry a condition, an expiry and messages, all of which are part of the same commit.
 ///
 /// ```
 /// # use std::time::Duration;
-/// # use cas_core::{Change, Expiry, MemoryStore, Repository, Versioned};
+/// # use cas_core::{Change, Expiry, MemoryStore, Versioned};
 /// #[derive(Versioned, Clone)]
 /// struct Cart { id: u64, items: Vec<String> }
 ///

@@ -45,7 +45,7 @@ impl StoreHandle {
     /// id reaches the keys of this store or of another scope. Closing a scope closes the store.
     ///
     /// ```
-    /// # use cas_core::{MemoryStore, Repository, Versioned};
+    /// # use cas_core::{MemoryStore, Versioned};
     /// # #[derive(Versioned, Clone)]
     /// # struct Account { id: u64 }
     /// # #[tokio::main] async fn main() -> cas_core::Result<()> {

@@ -1,13 +1,14 @@
-/// An id, or something that lends one: what the `_many` methods take a list of.
+/// An id, or something that lends one: a `String` for a `str`, say.
 ///
-/// So they take `&[7, 8]` and `0..100`, a `Vec<String>` or a reference to one, and an iterator that
-/// makes composite ids.
+/// The `_many` methods take a list of these, such as `&[7, 8]`, `0..100`, a `Vec<String>` or a
+/// reference to one, or an iterator that makes composite ids.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not this entity's id, which is a `{Id}`")]
 pub trait AsId<Id: ?Sized>: Send + Sync {
     /// The id as calls borrow it.
     fn as_id(&self) -> &Id;
 }
 
-impl<Id: Send + Sync> AsId<Id> for Id {
+impl<Id: Send + Sync + ?Sized> AsId<Id> for Id {
     fn as_id(&self) -> &Id {
         self
     }

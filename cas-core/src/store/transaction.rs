@@ -28,13 +28,14 @@ impl StoreHandle {
     ///
     /// Transactions are all or nothing, and serializable. If `body` returns an error nothing is
     /// written, and the error is given only if the entities that it read were consistent. Like any
-    /// closure here, `body` may run several times and may see states that are never committed.
+    /// closure here, `body` may run several times and may see states that are never committed. Each
+    /// run gets a clone of `body`, so it can borrow what it captures, or own it and give it away.
     ///
     /// A transaction can touch up to [`Transaction::MAX_ITEMS`] entities and messages. On Cluster
     /// they must share a slot, and with [partitions](crate::Settings::partitions) a hash tag.
     ///
     /// ```
-    /// # use cas_core::{Error, MemoryStore, Repository, Versioned};
+    /// # use cas_core::{Error, MemoryStore, Versioned};
     /// #[derive(Versioned, Clone)]
     /// struct Account { id: u64, balance: i64 }
     ///
@@ -52,15 +53,16 @@ impl StoreHandle {
     /// ```
     pub fn transaction<R, E, F>(
         &self,
-        mut body: impl FnMut(Transaction) -> F + Send,
+        body: impl FnOnce(Transaction) -> F + Clone + Send,
     ) -> impl Future<Output = Result<R, E>> + Send
     where
         R: Send,
         E: From<Error> + Send,
         F: Future<Output = Result<R, E>> + Send,
     {
-        let run =
-            move |read_set| CallFailure::of_run(body(Transaction(Arc::clone(&read_set))), read_set);
+        let run = move |read_set| {
+            CallFailure::of_run(body.clone()(Transaction(Arc::clone(&read_set))), read_set)
+        };
         run_timed_transaction(self, run).map_err(|it| it.counted(self))
     }
 }
@@ -77,7 +79,7 @@ impl Transaction {
     /// [`get`](Self::get) for each id, in one round trip, with the entities in order.
     ///
     /// ```
-    /// # use cas_core::{Error, MemoryStore, Repository, Stored, Versioned};
+    /// # use cas_core::{Error, MemoryStore, Stored, Versioned};
     /// # #[derive(Versioned, Clone)]
     /// # struct Account { id: u64, balance: i64 }
     /// # #[tokio::main] async fn main() -> cas_core::Result<()> {
@@ -131,29 +133,29 @@ impl Transaction {
 
     /// The general form of a write: makes the [`Change`] that `decide` makes of the current entity,
     /// and gives the entity as it will be.
-    pub async fn apply<T: Versioned>(
+    pub async fn apply<'i, T: Versioned>(
         &self,
-        id: &T::Id<'_>,
+        id: &(impl AsId<T::Id<'i>> + ?Sized),
         decide: impl FnOnce(Option<T>) -> Change<T>,
     ) -> Result<Option<Stored<T>>> {
-        let seen = self.0.read::<T>(id, Guess::Recent).await?;
+        let seen = self.0.read::<T>(id.as_id(), Guess::Recent).await?;
         self.0.noting(self.0.write(&seen, |planner| planner.decide(decide)))
     }
 
     /// Changes the entity in place and gives the closure's result, or fails with
     /// [`NotFound`](crate::ErrorKind::NotFound).
-    pub async fn modify<T: Versioned, R>(
+    pub async fn modify<'i, T: Versioned, R>(
         &self,
-        id: &T::Id<'_>,
+        id: &(impl AsId<T::Id<'i>> + ?Sized),
         modify: impl FnOnce(&mut T) -> R,
     ) -> Result<R> {
         self.try_modify(id, |value| Ok(modify(value))).await
     }
 
     /// [`modify`](Self::modify) for a closure that can refuse. A refusal leaves the entity as it was.
-    pub async fn try_modify<T: Versioned, R, E: From<Error>>(
+    pub async fn try_modify<'i, T: Versioned, R, E: From<Error>>(
         &self,
-        id: &T::Id<'_>,
+        id: &(impl AsId<T::Id<'i>> + ?Sized),
         modify: impl FnOnce(&mut T) -> Result<R, E>,
     ) -> Result<R, E> {
         let mut output = None;
@@ -175,7 +177,7 @@ impl Transaction {
         self.overwrite(guess, Change::write(value).when(Condition::Absent)).await
     }
 
-    /// Stores `value` over any record, as [`Repository::put`](crate::Repository::put) does.
+    /// Stores `value` over any record, as [`Repo::put`](crate::Repo::put) does.
     pub async fn put<T: Versioned>(&self, value: T) -> Result<()> {
         self.overwrite(Guess::Recent, Change::write(value)).await
     }

@@ -1,4 +1,4 @@
-//! Following keys as they change, for `Repository::watch`.
+//! Following keys as they change, for `Repo::watch`.
 //!
 //! The watchers of one key share a *follower*: a [`task`] that reads the key whenever it may have
 //! changed, and keeps only the latest reading. Each watcher has a [`Subscription`] to it. A follower has

@@ -4,7 +4,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
-use cas_core::{Repository, Versioned};
+use cas_core::Versioned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 

@@ -1,6 +1,6 @@
 //! Mail. It is published with the change that it tells of, and sent afterwards.
 
-use cas_core::{Delivery, Outbox, Repository};
+use cas_core::{Delivery, Outbox};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 

@@ -6,7 +6,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use cas_core::{Change, Cursor, Delivery, Indexable, Outbox, Page, Repository, Versioned};
+use cas_core::{Change, Cursor, Delivery, Indexable, Outbox, Page, Versioned};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 

@@ -1,6 +1,6 @@
 //! A limit on each customer's requests in a minute, over all instances.
 
-use cas_core::{ErrorKind, Repository, Versioned};
+use cas_core::{ErrorKind, Versioned};
 use uuid::Uuid;
 
 use crate::office::Office;

@@ -3,7 +3,7 @@
 use axum::extract::FromRequestParts;
 use axum::http::header;
 use axum::http::request::Parts;
-use cas_core::{ErrorKind, Expiry, Repository, Versioned};
+use cas_core::{ErrorKind, Expiry, Versioned};
 use subtle::ConstantTimeEq;
 use uuid::Uuid;
 

@@ -12,7 +12,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use cas_core::{Delivery, Outbox, Repository, Transaction, Versioned};
+use cas_core::{Delivery, Outbox, Transaction, Versioned};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 

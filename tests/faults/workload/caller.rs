@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use cas_core::{
-    Change, Error, ErrorKind, Repository, Result, StoreHandle, Stored, Transaction, Version,
-    Versioned,
+    Change, Error, ErrorKind, Result, StoreHandle, Stored, Transaction, Version, Versioned,
 };
 use fastrand::Rng;
 use parking_lot::Mutex;

@@ -4,7 +4,7 @@ use futures_util::TryStreamExt;
 
 use super::scene::{Client, Scene};
 use cas_core::backend::{Backend, Commit, Lookup, Operation, Sought, Span, Write};
-use cas_core::{Key, Query, Repo, Repository, Result, Stored, Versioned};
+use cas_core::{Key, Query, Repo, Result, Stored, Versioned};
 
 /// The braces keep it in one slot, so that it can be used on any Cluster.
 #[derive(Versioned, Clone, Debug, PartialEq)]

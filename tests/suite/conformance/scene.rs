@@ -10,9 +10,7 @@ use super::Fixture;
 use super::entities::{Account, BANK, ID, Wallet};
 use super::tap::{Point, Stalled, Tap};
 use cas_core::backend::Feed;
-use cas_core::{
-    Expiry, Inspection, Key, Repo, Repository, Result, RetryPolicy, Settings, StoreHandle, Stored,
-};
+use cas_core::{Expiry, Inspection, Key, Repo, Result, RetryPolicy, Settings, StoreHandle, Stored};
 
 pub struct Scene {
     pub fixture: Arc<dyn Fixture>,

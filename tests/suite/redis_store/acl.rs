@@ -3,9 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use cas_core::{
-    Change, Error, ErrorKind, Expiry, Outbox, Repository, Result, StoreHandle, Versioned,
-};
+use cas_core::{Change, Error, ErrorKind, Expiry, Outbox, Result, StoreHandle, Versioned};
 use cas_tests::{Fault, Proxy, Server, Then};
 use futures_util::TryStreamExt;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use cas_core::{ErrorKind, Outbox, Repository, Result, StoreHandle, Transaction, Versioned};
+use cas_core::{ErrorKind, Outbox, Result, StoreHandle, Transaction, Versioned};
 use cas_tests::{Fault, Gateway, Routing, Trap};
 
 use super::rig::*;

@@ -1,6 +1,6 @@
 //! In `WATCH` mode the commits of a batch share a transaction, and still succeed or fail one by one.
 
-use cas_core::{ErrorKind, Repository};
+use cas_core::ErrorKind;
 use cas_tests::{Fault, Then};
 use futures_util::future::join_all;
 

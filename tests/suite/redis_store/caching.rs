@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cas_core::{Repo, Repository, StoreHandle};
+use cas_core::{Repo, StoreHandle};
 use cas_tests::{Cluster, Fault, Sentinels, Server, Then, eventually};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};

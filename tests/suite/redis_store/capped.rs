@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::process::Command;
 
-use cas_core::{Change, Error, ErrorKind, Outbox, Repository, StoreHandle, Versioned};
+use cas_core::{Change, Error, ErrorKind, Outbox, StoreHandle, Versioned};
 use cas_tests::Server;
 use futures_util::{StreamExt, TryStreamExt};
 use rustix::process::{Resource, Rlimit, setrlimit};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cas_core::{Change, ErrorKind, Outbox, Repository, Versioned};
+use cas_core::{Change, ErrorKind, Outbox, Versioned};
 use cas_redis::RedisStore;
 use cas_tests::{Cluster, Fault, Proxy, Server, eventually};
 use futures_util::TryStreamExt;

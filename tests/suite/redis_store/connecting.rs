@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use cas_core::{ErrorKind, Repository};
+use cas_core::ErrorKind;
 use cas_redis::{Builder, RedisStore};
 use cas_tests::{Fault, Proxy, Server, Setup, Then, eventually};
 
@@ -40,15 +40,12 @@ async fn every_kind_of_url_leads_to_its_database(mode: Mode) {
         assert!(!format!("{:?}", stores[0]).contains(PASSWORD));
         open_accounts(&stores[0], [1, 2]).await;
         // The first attempt loses, so that a conflict's reply is read too.
-        let (accounts, mut rival) = (stores[0].repository::<Account>(), Some(&stores[1]));
-        let contested = accounts.update_async(&1, |old| {
-            let rival = rival.take();
-            async move {
-                if let Some(rival) = rival {
-                    credit_all(rival, &[1, 2]).await?;
-                }
-                Ok::<_, cas_core::Error>(old.credited())
+        let accounts = stores[0].repository::<Account>();
+        let contested = accounts.update_async(&1, async |old| {
+            if old.balance == 0 {
+                credit_all(&stores[1], &[1, 2]).await?;
             }
+            Ok::<_, cas_core::Error>(old.credited())
         });
         assert_eq!(contested.await.unwrap().value.balance, 2, "{url}");
         assert!(server.info::<String>(&format!("db{database}")).await.is_some(), "{url}");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cas_core::{Change, Consumer, Delivery, ErrorKind, Outbox, Repository, Result, StoreHandle};
+use cas_core::{Change, Consumer, Delivery, ErrorKind, Outbox, Result, StoreHandle};
 use cas_tests::{Cluster, Fault, Request, Sentinels, Server, Then, eventually};
 use futures_util::TryStreamExt;
 use futures_util::future::{join, join_all};

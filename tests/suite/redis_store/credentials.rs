@@ -156,7 +156,6 @@ async fn a_provider_that_fails_or_is_wrong_is_named_without_its_token() {
 
 #[tokio::test]
 async fn a_user_without_a_password_is_not_taken_for_the_default_user() {
-    use cas_core::Repository;
     use redis::IntoConnectionInfo;
 
     let group = Sentinels::start().await;

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use cas_core::{ErrorKind, Expiry, Outbox, Repository, Versioned};
+use cas_core::{ErrorKind, Expiry, Outbox, Versioned};
 use cas_tests::{Fault, Gateway, Routing, Then};
 
 use super::rig::*;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use cas_core::{Change, Outbox, Repository, Version, Versioned};
+use cas_core::{Change, Outbox, Version, Versioned};
 use cas_tests::Server;
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,6 @@
 //! A full server says that it is full, under every eviction policy, and still deletes.
 
-use cas_core::{ErrorKind, Repository};
+use cas_core::ErrorKind;
 use cas_tests::{Fault, Server, Then};
 use futures_util::future::{join, join_all};
 

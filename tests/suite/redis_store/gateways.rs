@@ -1,6 +1,6 @@
 //! Shards behind one address: services that enforce slots, and proxies that route by the first key.
 
-use cas_core::{Error, ErrorKind, Repository, Settings, Versioned};
+use cas_core::{Error, ErrorKind, Settings, Versioned};
 use cas_tests::{Fault, Gateway, Proxy, Routing, Server};
 
 use super::rig::*;

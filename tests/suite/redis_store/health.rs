@@ -1,6 +1,6 @@
 //! `health_check` proves that this user can commit, and otherwise names what is lacking.
 
-use cas_core::{Error, ErrorKind, Repository};
+use cas_core::{Error, ErrorKind};
 use cas_tests::{Cluster, Fault, Proxy, Server};
 
 use super::rig::*;

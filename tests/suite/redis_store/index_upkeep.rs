@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cas_core::{ErrorKind, Expiry, Repository, RetryPolicy, StoreHandle, Versioned};
+use cas_core::{ErrorKind, Expiry, RetryPolicy, StoreHandle, Versioned};
 use cas_tests::{Fault, Proxy, Request, Server, eventually};
 use futures_util::future::{join_all, select};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cas_core::{ErrorKind, Expiry, Repository, StoreHandle, Versioned};
+use cas_core::{ErrorKind, Expiry, StoreHandle, Versioned};
 use cas_tests::{Fault, Proxy, Request, Server, Then, eventually};
 use futures_util::future::{Either, join, select};
 

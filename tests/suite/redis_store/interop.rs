@@ -3,7 +3,7 @@
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, SystemTime};
 
-use cas_core::{Repo, Repository, Versioned};
+use cas_core::{Repo, Versioned};
 use cas_tests::{Server, eventually};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;

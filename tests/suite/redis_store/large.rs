@@ -1,6 +1,6 @@
 //! Large records, which the client compares on the script's behalf.
 
-use cas_core::{Repo, Repository, Versioned};
+use cas_core::{Repo, Versioned};
 use cas_tests::{Fault, Request, Server, Then};
 
 use super::rig::*;

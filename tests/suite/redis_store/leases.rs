@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cas_core::{Error, ErrorKind, Repository, RetryPolicy, StoreHandle};
+use cas_core::{Error, ErrorKind, RetryPolicy, StoreHandle};
 use cas_tests::{Cluster, Fault, Then};
 
 use super::rig::*;

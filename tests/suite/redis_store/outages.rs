@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use cas_core::{ErrorKind, Repository};
+use cas_core::ErrorKind;
 use cas_tests::{Fault, Server, Then};
 use futures_util::FutureExt;
 

@@ -1,6 +1,6 @@
 //! Real clients that know nothing of `_version`, racing the library.
 
-use cas_core::{ErrorKind, Repository, Versioned};
+use cas_core::{ErrorKind, Versioned};
 use cas_tests::{Server, eventually};
 use futures_util::future::try_join_all;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cas_core::{ErrorKind, Expiry, Outbox, Repository, Result, Settings};
+use cas_core::{ErrorKind, Expiry, Outbox, Result, Settings};
 use cas_redis::RedisStore;
 use cas_tests::{Cluster, Fault, Proxy, Server};
 use futures_util::TryStreamExt;

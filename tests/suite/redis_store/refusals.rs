@@ -1,6 +1,6 @@
 //! What the server refuses, or holds in a wrong shape, harms only the call that meets it.
 
-use cas_core::{ErrorKind, Repository, Result, StoreHandle};
+use cas_core::{ErrorKind, Result, StoreHandle};
 use cas_tests::{Fault, Server};
 use futures_util::future::join_all;
 

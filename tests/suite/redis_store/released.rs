@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use cas_core::{Caseless, ErrorKind, Repository, Result, StoreHandle, Upgrade, Versioned};
+use cas_core::{Caseless, ErrorKind, Result, StoreHandle, Upgrade, Versioned};
 use cas_tests::Server;
 
 use super::rig::*;

@@ -1,6 +1,6 @@
 //! Writes that wait for replicas.
 
-use cas_core::{ErrorKind, Repository, Versioned};
+use cas_core::{ErrorKind, Versioned};
 use cas_tests::{Fault, Then, eventually};
 
 use super::rig::*;

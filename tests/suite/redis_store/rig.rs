@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::time::Duration;
 
-use cas_core::{
-    Error, ErrorKind, Repository, Result, RetryPolicy, Settings, StoreHandle, Versioned,
-};
+use cas_core::{Error, ErrorKind, Result, RetryPolicy, Settings, StoreHandle, Versioned};
 use cas_redis::{Builder, RedisStore};
 use cas_tests::{Proxy, Request, Server, eventually};
 use futures_util::TryStreamExt;

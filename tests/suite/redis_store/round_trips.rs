@@ -1,6 +1,6 @@
 //! Which calls go without a read.
 
-use cas_core::{Error, ErrorKind, Repository, Versioned};
+use cas_core::{Error, ErrorKind, Versioned};
 
 use super::rig::*;
 

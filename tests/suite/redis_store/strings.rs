@@ -1,6 +1,6 @@
 //! Strings on a server: beside redis-py, through lost replies, and under the documented ACL.
 
-use cas_core::{ErrorKind, Repository, StoreHandle, Versioned};
+use cas_core::{ErrorKind, StoreHandle, Versioned};
 use cas_tests::{Fault, Request, Server, Then};
 use futures_util::future::{join, try_join_all};
 

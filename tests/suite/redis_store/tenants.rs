@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cas_core::{Error, ErrorKind, Expiry, Outbox, Repository, Versioned};
+use cas_core::{Error, ErrorKind, Expiry, Outbox, Versioned};
 use cas_tests::Server;
 use futures_util::TryStreamExt;
 

@@ -1,6 +1,6 @@
 //! TLS with an authority of one's own and client certificates, on every topology.
 
-use cas_core::{ErrorKind, Outbox, Repository};
+use cas_core::{ErrorKind, Outbox};
 use cas_redis::{Builder, RedisStore};
 use cas_tests::{Certificates, Cluster, Sentinels, Server, Setup};
 

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use cas_core::{ErrorKind, Repository, RetryPolicy};
+use cas_core::{ErrorKind, RetryPolicy};
 use cas_tests::{Fault, Gateway, Request, Routing, Server};
 use futures_util::TryStreamExt;
 use memory_stats::memory_stats;

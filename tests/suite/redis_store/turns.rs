@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cas_core::{Error, ErrorKind, Repository, Result, RetryPolicy, StoreHandle};
+use cas_core::{Error, ErrorKind, Result, RetryPolicy, StoreHandle};
 use cas_tests::{Fault, Server, eventually};
 use futures_util::future::{join_all, try_join_all};
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use crate::model::{Key, Record, Version};
 
-/// An entity as it is stored, from [`Repository::inspect`](super::Repository::inspect).
+/// An entity as it is stored, from [`Repo::inspect`](super::Repo::inspect).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Inspection {

@@ -26,12 +26,6 @@ struct Scanned {
 }
 
 impl<T: Versioned> Repo<T> {
-    /// [`migrate`](crate::Repository::migrate) for these entities and for those of every
-    /// [scope](crate::StoreHandle::scoped) within, with one scan of the server for them all.
-    pub async fn migrate_all_scopes(&self) -> Result<Migration> {
-        self.counting(self.migrate_in(Reach::ScopesWithin, &mut |_| {}).await)
-    }
-
     pub(super) async fn migrate_in(
         &self,
         reach: Reach,

@@ -11,7 +11,7 @@ pub(super) const BYTES_UNDER_WAY: usize = 16 << 20;
 const REPORT_EVERY: u64 = 1000;
 const LOG_EVERY: u64 = 100 * REPORT_EVERY;
 
-/// What [`Repository::migrate`](super::Repository::migrate) has done.
+/// What [`Repo::migrate`](super::Repo::migrate) has done.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Migration {

@@ -1,6 +1,7 @@
 mod forward;
 mod inspection;
 mod interface;
+mod methods;
 mod migrate;
 mod migration;
 mod repo;

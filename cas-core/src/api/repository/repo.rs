@@ -17,20 +17,34 @@ use crate::kernel::{Guess, Timer};
 use crate::model::{Error, Key, Record, Result, RetryPolicy, Stats, Stored, Version};
 use crate::store::{Change, Condition, EntityCall, EntityType, Locking, StoreHandle};
 
-/// The [`Repository`] that a store gives for `T`. It is cheap to clone.
+/// The entities of one type in one store. It is cheap to clone.
 ///
-/// The `with_` methods give a copy whose calls behave differently, for one call or for good:
+/// [`StoreHandle::repository`] gives one. Calls on an entity are linearizable across tasks and
+/// processes, and each is applied at most once.
 ///
 /// ```
-/// # use cas_core::{MemoryStore, Repository, RetryPolicy, Versioned};
-/// # #[derive(Versioned, Clone)]
-/// # struct Account { id: u64, balance: i64 }
+/// use cas_core::{MemoryStore, Versioned};
+///
+/// #[derive(Versioned, Clone, Debug)]
+/// struct Account { id: u64, balance: i64 }
+///
 /// # #[tokio::main] async fn main() -> cas_core::Result<()> {
 /// let accounts = MemoryStore::new().repository::<Account>();
-/// let impatient = accounts.with_retry_policy(RetryPolicy::default().max_attempts(1));
-/// impatient.put(Account { id: 7, balance: 0 }).await?;
+/// accounts.create(Account { id: 7, balance: 100 }).await?;
+/// let saved = accounts.update_with(&7, |old| Account { balance: old.balance + 1, ..old }).await?;
+/// assert_eq!((saved.value.balance, saved.version.number()), (101, 2));
 /// # Ok(()) }
 /// ```
+///
+/// The methods come in five groups: [reading](#reading-finding-and-watching),
+/// [updating with a closure](#updating-with-a-closure), [other writes](#writing-without-a-closure),
+/// [deploying](#deploying) and [options](#options-and-statistics). A `Repo` also implements
+/// [`Repository`], which has the first four for generic code, trait objects and decorators.
+///
+/// # Errors and cancellation
+///
+/// An [`Error`] says whether anything [may have been written](Error::may_have_written). A call whose
+/// future is dropped is applied once or not at all, and holds up no other.
 #[derive(Clone)]
 pub struct Repo<T> {
     pub(super) store: StoreHandle,
@@ -41,6 +55,20 @@ pub struct Repo<T> {
     entity: PhantomData<fn(T) -> T>,
 }
 
+/// # Options and statistics
+///
+/// An option gives a copy whose calls behave differently, for one call or for good:
+///
+/// ```
+/// # use cas_core::{MemoryStore, RetryPolicy, Versioned};
+/// # #[derive(Versioned, Clone)]
+/// # struct Account { id: u64, balance: i64 }
+/// # #[tokio::main] async fn main() -> cas_core::Result<()> {
+/// let accounts = MemoryStore::new().repository::<Account>();
+/// let impatient = accounts.with_retry_policy(RetryPolicy::default().max_attempts(1));
+/// impatient.put(Account { id: 7, balance: 0 }).await?;
+/// # Ok(()) }
+/// ```
 impl<T: Versioned> Repo<T> {
     pub(crate) fn new(store: StoreHandle) -> Self {
         let entity_type = store.catalog.enter::<T>();
@@ -65,11 +93,11 @@ impl<T: Versioned> Repo<T> {
         Self { expiry, ..self.clone() }
     }
 
-    /// A copy whose [`get`](Repository::get) and [`get_many`](Repository::get_many) answer from memory,
+    /// A copy whose [`get`](Self::get) and [`get_many`](Self::get_many) answer from memory,
     /// for absent entities too. Its other methods still go to the server.
     ///
     /// ```
-    /// # use cas_core::{MemoryStore, Repository, Versioned};
+    /// # use cas_core::{MemoryStore, Versioned};
     /// # #[derive(Versioned, Clone)]
     /// # struct Config { id: String, motto: String }
     /// # #[tokio::main] async fn main() -> cas_core::Result<()> {
@@ -89,7 +117,8 @@ impl<T: Versioned> Repo<T> {
     ///
     /// A miss takes two round trips, and callers that miss together share them. If the server denies
     /// `CLIENT TRACKING`, every read goes to it. A store has one cache, of
-    /// [`cache_size`](crate::Settings::cache_size) bytes, so this method is cheap to call.
+    /// [`cache_size`](crate::Settings::cache_size) bytes, so this method is cheap to call. Once the cache
+    /// is full, a new key gets a place only after about 16 misses, of one round trip each.
     ///
     /// A struct of integers, bools, strings and the standard collections of those is kept ready to
     /// be cloned. Any other is decoded for each caller, so that no two callers share a value.
@@ -160,6 +189,8 @@ impl<T: Versioned> Repo<T> {
     }
 }
 
+// Rustdoc shows the same methods as `Repo`'s own.
+#[doc(hidden)]
 #[async_trait]
 impl<T: Versioned> Repository<T> for Repo<T> {
     async fn get(&self, id: &T::Id<'_>) -> Result<Option<Stored<T>>> {

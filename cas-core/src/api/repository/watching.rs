@@ -1,4 +1,4 @@
-//! The streams that `watch` gives.
+//! Watching through a trait object.
 
 use std::borrow::Borrow;
 use std::future::poll_fn;
@@ -10,20 +10,9 @@ use futures_util::FutureExt;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
 
-use super::{Repo, Repository};
+use super::Repository;
 use crate::entity::Versioned;
 use crate::model::{Result, Stored};
-use crate::watch::states_of;
-
-impl<T: Versioned> Repo<T> {
-    /// [`Repository::watch`], as a stream that borrows nothing.
-    pub fn watch(&self, id: &T::Id<'_>) -> BoxStream<'static, Result<Option<Stored<T>>>> {
-        match self.entity_type().and_then(|it| Ok((Arc::clone(it), self.key(id)?))) {
-            Ok((entity_type, key)) => states_of(self.store.context.clone(), entity_type, key),
-            Err(error) => stream::iter([Err(error)]).boxed(),
-        }
-    }
-}
 
 impl<T: Versioned> dyn Repository<T> {
     /// [`Repository::watch`] through an `Arc`, as a stream that borrows nothing.

@@ -22,7 +22,7 @@ use crate::kernel::Topic;
 use crate::model::{Error, ErrorKind, Key, Result, Stored};
 use crate::store::{Context, StoreHandle};
 
-/// A query that [`Repository::find`](crate::Repository::find) has begun.
+/// A query that [`Repo::find`](crate::Repo::find) has begun.
 ///
 /// Entities come in the order of the index, and those with equal values in the order of their keys.
 /// Each one matches the query as it is returned. One that matches throughout, and whose indexed values
@@ -30,7 +30,7 @@ use crate::store::{Context, StoreHandle};
 /// it comes at the first. No result is a snapshot.
 ///
 /// ```
-/// use cas_core::{MemoryStore, Repository, Versioned};
+/// use cas_core::{MemoryStore, Versioned};
 ///
 /// #[derive(Versioned, Clone)]
 /// struct Order { id: u64, #[versioned(index)] cents: i64 }
@@ -50,7 +50,7 @@ use crate::store::{Context, StoreHandle};
 /// # Errors
 ///
 /// [`Timeout`](ErrorKind::Timeout) if the index is still being built at the deadline, which
-/// [`prepare`](crate::Repository::prepare) avoids, and [`InvalidInput`](ErrorKind::InvalidInput) for a
+/// [`prepare`](crate::Repo::prepare) avoids, and [`InvalidInput`](ErrorKind::InvalidInput) for a
 /// cursor that is not of this query.
 #[derive(Clone)]
 #[must_use]
@@ -161,7 +161,7 @@ impl<T: Versioned> Query<T> {
     /// costs a read and a [`count`](Self::count).
     ///
     /// ```
-    /// # use cas_core::{MemoryStore, Repository, Versioned};
+    /// # use cas_core::{MemoryStore, Versioned};
     /// #[derive(Versioned, Clone)]
     /// struct Player { id: u64, #[versioned(index)] score: u64 }
     ///
@@ -292,7 +292,7 @@ impl<T: Versioned> fmt::Debug for Query<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::{MemoryStore, Repository};
+    use crate::api::MemoryStore;
 
     #[derive(Versioned, Clone, Debug)]
     struct Note {

@@ -19,7 +19,7 @@ const MAX_CHOICES: usize = 1000;
 /// An index of `T`, as in `Order::INDEXES.by_customer`, with the values that are fixed so far.
 ///
 /// `Rest` lists the types of the fields that are still free, as `(A, (B, ()))`. Give it to
-/// [`Repository::find`](crate::Repository::find) as it is, or narrow it first. It is `Copy` until then.
+/// [`Repo::find`](crate::Repo::find) as it is, or narrow it first. It is `Copy` until then.
 ///
 /// ```
 /// use cas_core::Versioned;

@@ -13,7 +13,7 @@ use crate::entity::{Values, encoding_of};
 /// apply. The entity keeps the text as it was typed.
 ///
 /// ```
-/// use cas_core::{Caseless, ErrorKind, MemoryStore, Repository, Versioned};
+/// use cas_core::{Caseless, ErrorKind, MemoryStore, Versioned};
 ///
 /// #[derive(Versioned, Clone, Debug)]
 /// #[versioned(unique(by_nick: Caseless = |p| [Caseless::new(&p.nick)]))]

@@ -25,7 +25,7 @@ pub(super) struct Inbox(watch::Sender<InboxState>);
 #[derive(Clone, Copy)]
 pub(super) struct DeliveryLimits {
     pub redeliver_after: Duration,
-    pub max_deliveries: u32,
+    pub chosen_deliveries: Option<u32>,
     /// Whether each stream has only one message out at a time.
     pub is_in_order: bool,
 }
@@ -61,11 +61,16 @@ impl DeliveryLimits {
     /// Keeps arithmetic on instants from overflowing.
     pub const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
+    /// A dead letter is a gap in the order, so an ordered consumer makes none unless it is told to.
+    pub fn max_deliveries(&self) -> u32 {
+        self.chosen_deliveries.unwrap_or(if self.is_in_order { u32::MAX } else { 10 })
+    }
+
     /// How long a message that a member cannot decode waits for one that can. It is as long as a
     /// message that keeps failing has.
     pub fn unreadable_time(&self) -> Duration {
         self.redeliver_after
-            .saturating_mul(self.max_deliveries)
+            .saturating_mul(self.max_deliveries())
             .clamp(SHORTEST_UNREADABLE, Self::LONGEST)
     }
 
@@ -78,7 +83,11 @@ impl DeliveryLimits {
 
 impl Default for DeliveryLimits {
     fn default() -> Self {
-        Self { redeliver_after: Duration::from_secs(30), max_deliveries: 10, is_in_order: false }
+        Self {
+            redeliver_after: Duration::from_secs(30),
+            chosen_deliveries: None,
+            is_in_order: false,
+        }
     }
 }
 
@@ -249,7 +258,8 @@ impl InboxState {
     fn demand(&self, now: Instant, may_be_early: bool) -> Option<usize> {
         // A message that was read ahead loses a delivery if its process dies. With only one allowed, it
         // would become a dead letter without ever having run.
-        let DeliveryLimits { redeliver_after, max_deliveries, .. } = self.limits;
+        let (redeliver_after, max_deliveries) =
+            (self.limits.redeliver_after, self.limits.max_deliveries());
         let window = if max_deliveries == 1 { 1 } else { self.pace.window(redeliver_after) };
         let is_running_low = may_be_early
             && window >= READS_AHEAD_FROM

@@ -113,10 +113,11 @@ impl<M> Consumer<M> {
     }
 
     /// Makes a dead letter of a message that has been delivered this often and is still not
-    /// acknowledged: 10 times by default, and at least once.
+    /// acknowledged, which is at least once. The default is 10 times, or no limit for a consumer that is
+    /// [`in_order`](Self::in_order).
     #[must_use]
     pub fn max_deliveries(self, deliveries: u32) -> Self {
-        self.limit(|limits| limits.max_deliveries = deliveries.max(1))
+        self.limit(|limits| limits.chosen_deliveries = Some(deliveries.max(1)))
     }
 
     /// Has [`run`](Self::run) wait this long after a message's first failure: 1 second by default. The wait
@@ -132,7 +133,8 @@ impl<M> Consumer<M> {
     /// for this, before its first message.
     ///
     /// An outbox has a stream in each [partition](crate::Settings::partitions), and those run side by side.
-    /// A message that fails holds up its stream until it succeeds or becomes a dead letter. The stream then
+    /// A message that fails holds up its stream until it succeeds, so nothing is skipped. If you set
+    /// [`max_deliveries`](Self::max_deliveries), it becomes a dead letter after that many. The stream then
     /// goes on without it, and a replay of it comes out of order.
     ///
     /// A member that stalls for `redeliver_after`, or is cut off, loses its message to another. It may still
@@ -260,7 +262,8 @@ impl<M: Serialize + DeserializeOwned + Send + 'static> Consumer<M> {
     /// # Ok(()) }
     /// ```
     ///
-    /// The jobs run in the caller's task, so they can borrow, and dropping the future cancels them. Use
+    /// Each job gets a clone of `handler`, so `async move |delivery|` can own a connection pool. The jobs
+    /// run in the caller's task, so they can also borrow, and dropping the future cancels them. Use
     /// `spawn` or `spawn_blocking` inside a job that computes for long.
     ///
     /// Once the store begins to close, no job starts. `close` waits for those that are running, for up to
@@ -274,7 +277,7 @@ impl<M: Serialize + DeserializeOwned + Send + 'static> Consumer<M> {
     pub async fn run<E: Display, F: Future<Output = Result<(), E>>>(
         self,
         concurrency: usize,
-        handler: impl FnMut(Delivery<M>) -> F,
+        handler: impl FnOnce(Delivery<M>) -> F + Clone,
     ) -> Result<()> {
         self.run_until(pending(), concurrency, handler).await
     }
@@ -285,7 +288,7 @@ impl<M: Serialize + DeserializeOwned + Send + 'static> Consumer<M> {
         mut self,
         stop: impl Future<Output = ()>,
         concurrency: usize,
-        handler: impl FnMut(Delivery<M>) -> F,
+        handler: impl FnOnce(Delivery<M>) -> F + Clone,
     ) -> Result<()> {
         if concurrency == 0 {
             return Err(Error::new(ErrorKind::InvalidInput, "the concurrency must be at least 1"));
@@ -302,7 +305,7 @@ impl<M: Serialize + DeserializeOwned + Send + 'static> Consumer<M> {
             let deliveries = stream::unfold(&mut self, |consumer| async move {
                 consumer.next_while_open().await.map(|next| (next, consumer))
             });
-            run::run(first_backoff, deliveries, concurrency, handler).await
+            run::run(first_backoff, deliveries, concurrency, move |it| handler.clone()(it)).await
         };
         let stopping = async {
             stop.await;

@@ -238,8 +238,8 @@ impl<'a> Overdue<'a> {
         }
         // Another member may have tried it since it was listed, and have set it to wait.
         let if_idle = if pending.idle >= GIVEN_BACK { GIVEN_BACK } else { limits.redeliver_after };
-        if deliveries > limits.max_deliveries {
-            let claim = claim(Owner::FAILED, limits.max_deliveries, if_idle);
+        if deliveries > limits.max_deliveries() {
+            let claim = claim(Owner::FAILED, limits.max_deliveries(), if_idle);
             return (claim, Some("it was never acknowledged".into()));
         }
         (claim(owner, deliveries, if_idle), None)

@@ -84,7 +84,7 @@ async fn finish<E: Display>(
             tracing::warn!(%key, group, deliveries, error, "a job has failed");
             match settlement {
                 Settlement::Acknowledged => Ok(()),
-                _ if deliveries >= attempt.group.inbox.limits().max_deliveries => {
+                _ if deliveries >= attempt.group.inbox.limits().max_deliveries() => {
                     return attempt.bury(error).await;
                 }
                 Settlement::Postponed => Ok(()),

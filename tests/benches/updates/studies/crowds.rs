@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use cas_core::{Error, Repository, Transaction, Versioned};
+use cas_core::{Error, Transaction, Versioned};
 use cas_redis::RedisStore;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use cas_core::{Repo, Repository};
+use cas_core::Repo;
 use cas_redis::RedisStore;
 use tokio::task::JoinSet;
 

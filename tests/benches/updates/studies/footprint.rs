@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use cas_core::{Repo, Repository, Settings};
+use cas_core::{Repo, Settings};
 use cas_redis::RedisStore;
 use futures_util::TryStreamExt;
 use memory_stats::memory_stats;

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use cas_core::{Migration, Repository, Upgrade, Versioned};
+use cas_core::{Migration, Upgrade, Versioned};
 use cas_redis::RedisStore;
 use memory_stats::memory_stats;
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use cas_core::{Repo, Repository};
+use cas_core::Repo;
 use cas_redis::RedisStore;
 use futures_util::StreamExt;
 use redis::{AsyncConnectionConfig, Client, Cmd, PushKind};

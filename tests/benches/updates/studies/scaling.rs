@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use cas_core::{Repo, Repository};
+use cas_core::Repo;
 use cas_redis::RedisStore;
 use tokio::task::JoinSet;
 

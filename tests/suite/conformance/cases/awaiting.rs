@@ -1,5 +1,7 @@
 //! Async closures that start optimistically.
 
+use parking_lot::Mutex;
+
 use super::*;
 
 pub async fn a_waiting_closure_holds_up_nobody_and_runs_again(scene: &Scene) -> Result<()> {
@@ -16,16 +18,17 @@ pub async fn a_waiting_closure_holds_up_nobody_and_runs_again(scene: &Scene) -> 
 
 pub async fn a_closure_sees_only_committed_states(scene: &Scene) -> Result<()> {
     scene.seed(0).await?;
-    let mut seen = Vec::new();
+    let seen = Mutex::new(Vec::new());
     // This commit will lose, so its balance of 100 is never stored.
     let uncommitted = scene.ours.stall(scene.ours.deposit(100)).await;
     let look = begin(scene.ours.accounts.update_async(&ID, |old| {
-        seen.push(old.balance);
+        seen.lock().push(old.balance);
         async { old.minus(0) }
     }));
     scene.theirs.deposit(1).await?;
     let (deposit, look) = join(uncommitted.resume(), look).await;
     deposit.and(look)?;
+    let seen = seen.into_inner();
     assert!(seen == [1] || seen == [101], "{seen:?}");
     Ok(())
 }

@@ -5,7 +5,7 @@ mod evicted;
 mod resent;
 mod strange;
 
-use cas_core::{Change, Outbox, Repository, Result, StoreHandle, Versioned};
+use cas_core::{Change, Outbox, Result, StoreHandle, Versioned};
 use cas_tests::{Fault, Trap};
 
 use super::rig::*;

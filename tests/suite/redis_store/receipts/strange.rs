@@ -1,6 +1,6 @@
 //! Errors whose text the store does not know, and replies that no script gives.
 
-use cas_core::{ErrorKind, Repository};
+use cas_core::ErrorKind;
 use cas_tests::{Cluster, Fault, Setup, eventually};
 
 use crate::redis_store::rig::*;
