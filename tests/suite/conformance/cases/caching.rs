@@ -165,5 +165,12 @@ pub async fn the_cache_keeps_to_its_size(scene: &Scene) -> Result<()> {
         assert!(accounts.get_many(0..200).await.iter().all(|it| matches!(it, Ok(Some(_)))));
     }
     assert!(accounts.stats().cache_hits <= 100_000 / 2000);
+
+    // The cache is full, and a key that is read often still gets in.
+    let (hits, hot) = (accounts.stats().cache_hits, accounts.create(large(200)).await?);
+    for _ in 0..400 {
+        assert_eq!(accounts.get(&200).await?.as_ref(), Some(&hot));
+    }
+    assert_eq!(accounts.stats().cache_hits > hits, scene.fixture.tracks());
     Ok(())
 }
