@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use super::Deriver;
+use crate::entity::codec::Snapshots;
 use crate::kernel::Topic;
 use crate::model::Scope;
 
@@ -16,6 +17,7 @@ pub(crate) struct EntityType {
     pub deriver: Box<dyn Deriver>,
     /// Whether `deriver` derives anything.
     pub derives: bool,
+    pub snapshots: Snapshots,
     /// The latest that [`fields_with`](Self::fields_with) gave.
     widened_fields: Mutex<Scope>,
     /// Whether a write has rested on a version.
@@ -30,6 +32,7 @@ impl EntityType {
             mapped_fields,
             derives: deriver.derives(),
             deriver,
+            snapshots: Snapshots::default(),
             has_versioned_writes: false.into(),
         }
     }

@@ -61,8 +61,8 @@ pub(crate) struct Planner<'a> {
 }
 
 /// What a planner keeps of the old entity while a closure has it.
-pub(super) struct Opened {
-    draft: Draft,
+pub(super) struct Opened<'a> {
+    draft: Draft<'a>,
     version: Option<Version>,
     /// What the layer remembers of it.
     remembered: Option<Box<dyn Any + Send>>,
@@ -126,12 +126,12 @@ impl<'a> Planner<'a> {
     }
 
     #[inline]
-    pub(super) fn open<T: Versioned>(&mut self) -> Result<(Opened, Option<T>)> {
+    pub(super) fn open<T: Versioned>(&mut self) -> Result<(Opened<'a>, Option<T>)> {
         codec::refuse_sibling::<T>(self.context.prefix_of(self.key), self.key, self.record)?;
         let version = version_in::<T>(self.key, self.record)?;
-        let (draft, old) =
-            Draft::open::<T>(self.context.prefix_of(self.key), self.key, self.record)
-                .inspect_err(|_| self.depend_on_every_field())?;
+        let (prefix, snapshots) = (self.context.prefix_of(self.key), &self.entity_type.snapshots);
+        let (draft, old) = Draft::open::<T>(prefix, self.key, self.record, Some(snapshots))
+            .inspect_err(|_| self.depend_on_every_field())?;
         if let names @ [_, ..] = draft.upgraded_fields() {
             let fields = self.entity_type.fields_with(names);
             self.scope.get_or_insert_with(|| fields.clone()).widen(&fields);
@@ -253,7 +253,7 @@ impl<'a> Planner<'a> {
     #[inline]
     pub(super) fn plan<T: Versioned>(
         &mut self,
-        opened: Opened,
+        opened: Opened<'_>,
         change: Change<T>,
     ) -> Result<Plan<T>> {
         self.plan_with(opened, change, identity)
@@ -263,7 +263,7 @@ impl<'a> Planner<'a> {
     #[inline]
     fn plan_with<T: Versioned, V: Borrow<T>>(
         &mut self,
-        mut opened: Opened,
+        mut opened: Opened<'_>,
         change: Change<V>,
         own: impl FnOnce(V) -> T,
     ) -> Result<Plan<T>> {
@@ -341,7 +341,7 @@ impl<'a> Planner<'a> {
     #[inline]
     fn write<T: Versioned>(
         &mut self,
-        Opened { mut draft, version, .. }: Opened,
+        Opened { mut draft, version, .. }: Opened<'_>,
         value: &T,
         rewrite: Rewrite,
         expiry: Expiry,
@@ -362,6 +362,7 @@ impl<'a> Planner<'a> {
             (patch, _) => {
                 let (update, version) =
                     self.update::<T>(patch.unwrap_or_default(), version, ttl)?;
+                draft.leave_snapshot(value, &update.record);
                 (Action::Update(update), version)
             }
         })

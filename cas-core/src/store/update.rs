@@ -201,7 +201,7 @@ impl<T: Versioned> AwaitingUpdate<'_, '_, '_, T> {
         &mut self,
         call: &Call<'_>,
         planner: &mut Planner<'_>,
-        opened: Opened,
+        opened: Opened<'_>,
         old: Option<T>,
         has_lock: bool,
     ) -> Result<Plan<T>> {

@@ -37,11 +37,12 @@ pub fn read(entity: &Entity) -> TokenStream {
     let stored = entity.stored().map(|(index, field @ StructField { ident, ty, .. })| {
         let (format, adapter) = (format(entity, field), adapter(index, field));
         let (default, reader, this) = (fallback(field), quote!(__reader), quote!(Self));
+        let copying = copying(field);
         // The span makes a type without serde an error at its field.
         match entity.flattens(field) {
             true => quote_spanned!(ty.span()=> #ident: #reader.flattened::<#adapter>(#index)?),
             false => quote_spanned! {ty.span()=>
-                #ident: #reader.field::<#this, #format, #adapter>(#index, #default)?
+                #ident: #reader.field::<#this, #format, #adapter>(#index, #default, #copying)?
             },
         }
     });
@@ -51,6 +52,8 @@ pub fn read(entity: &Entity) -> TokenStream {
     });
     quote! {
         fn __read(__reader: &mut __cas::Reader<'_>) -> __cas::Result<Self> {
+            #[allow(unused_imports)]
+            use __cas::Lacking as _;
             __cas::Ok(Self { #(#stored,)* #(#skipped,)* })
         }
     }
@@ -141,7 +144,18 @@ fn rules(field @ StructField { ty, .. }: &StructField) -> TokenStream {
         false => quote!(__cas::None),
     };
     let equal = quote!(__cas::Abilities::<#ty>::EQUAL);
-    quote!(__cas::Rules { default: #default, omit: #omit, equal: #equal, len: #len })
+    let copying = copying(field);
+    quote! {
+        __cas::Rules { default: #default, omit: #omit, equal: #equal, len: #len, copying: #copying }
+    }
+}
+
+/// An adapter may read back another value than it wrote, and so may a default in place of an omitted one.
+fn copying(field @ StructField { ty, attrs, .. }: &StructField) -> TokenStream {
+    match field.is_adapted() || attrs.omit_if.is_some() {
+        true => quote!(__cas::None),
+        false => quote!(__cas::Abilities::<#ty>::COPYING),
+    }
 }
 
 fn format(entity: &Entity, field: &StructField) -> TokenStream {

@@ -1,8 +1,7 @@
-use serde::Serialize;
-
 use super::adapter::{Adapter, Through};
 use super::format::{FieldVisitor, Format};
 use super::rules::Rules;
+use super::snapshot::Snapshot;
 use super::trace::{has_trace, trace};
 use crate::entity::Versioned;
 use crate::model::Result;
@@ -16,8 +15,10 @@ const LEN: usize = size_of::<usize>();
 ///
 /// The default has no fields, and so differs from every value.
 #[derive(Debug, Default)]
-pub(super) struct Baseline {
-    /// Each field's trace after its length, and from `end` on, scratch space.
+pub(super) struct Baseline<'a> {
+    /// The plain fields, unless they are traced like the others.
+    pub snapshot: Option<Snapshot<'a>>,
+    /// Each other field's trace after its length, and from `end` on, scratch space.
     traces: Vec<u8>,
     /// Where the next field to compare begins.
     next: usize,
@@ -26,25 +27,37 @@ pub(super) struct Baseline {
 
 /// About how many bytes the fields of `entity` take.
 pub(crate) fn rough_size<T: Versioned>(entity: &T) -> usize {
-    Baseline::of(entity).map_or(0, |baseline| baseline.end)
+    Baseline::of(entity, None).map_or(0, |baseline| baseline.end)
 }
 
-impl Baseline {
-    pub(super) fn of<T: Versioned>(old: &T) -> Result<Self> {
-        let mut baseline = Self { traces: Vec::with_capacity(CAPACITY), ..Self::default() };
+impl<'a> Baseline<'a> {
+    #[inline]
+    pub(super) fn of<T: Versioned>(old: &T, mut snapshot: Option<Snapshot<'a>>) -> Result<Self> {
+        if let Some(snapshot) = snapshot.as_mut().filter(|it| !it.is_current()) {
+            snapshot.fill(old)?;
+        }
+        let mut baseline = Self { snapshot, traces: Vec::with_capacity(CAPACITY), next: 0, end: 0 };
         old.__visit(&mut baseline)?;
         Ok(baseline)
     }
 
-    /// Whether `value` differs from the old value's next field.
+    /// Whether `value` differs from the old value's next field, which is at `index`.
     #[inline]
-    pub(super) fn next_differs(&mut self, value: &impl Serialize) -> bool {
+    pub(super) fn next_differs<A: Adapter>(
+        &mut self,
+        index: usize,
+        value: &A::Value,
+        rules: &Rules<A::Value>,
+    ) -> bool {
+        if let (Some(copying), Some(snapshot)) = (&rules.copying, &self.snapshot) {
+            return !snapshot.has(index, copying, value);
+        }
         let Some((len, rest)) = self.traces[self.next..self.end].split_first_chunk() else {
             return true;
         };
         let old = &rest[..usize::from_ne_bytes(*len)];
         self.next += LEN + old.len();
-        !has_trace(value, old)
+        !has_trace(&Through::<A>(value), old)
     }
 
     /// A buffer to append to. What was appended earlier is gone.
@@ -55,13 +68,17 @@ impl Baseline {
     }
 }
 
-impl FieldVisitor for Baseline {
+impl FieldVisitor for Baseline<'_> {
+    #[inline]
     fn field<F: Format, A: Adapter>(
         &mut self,
         _: usize,
         value: &A::Value,
-        _: Rules<A::Value>,
+        rules: Rules<A::Value>,
     ) -> Result<()> {
+        if rules.copying.is_some() && self.snapshot.is_some() {
+            return Ok(());
+        }
         self.traces.extend([0; LEN]);
         let start = self.traces.len();
         // An empty trace equals no other, so a closure can still replace the value.

@@ -7,6 +7,7 @@ use super::guard::Notes;
 use super::packed::unreadable_pack;
 use super::reader::{Reader, StoredFields, is_wide};
 use super::rules::Fallback;
+use super::snapshot::Copying;
 use super::unpacked::Unpacked;
 use super::{flatten, id, stray};
 use crate::entity::{Schema, Versioned};
@@ -37,7 +38,11 @@ impl Reader<'_> {
         &mut self,
         index: usize,
         default: Fallback<A::Value>,
+        copying: Option<Copying<A::Value>>,
     ) -> Result<A::Value> {
+        if let Some(value) = copying.and_then(|it| self.snapshot?.field(index, &it)) {
+            return Ok(value);
+        }
         let (spec, notes) = (&T::SCHEMA.fields[index], Notes::default());
         let (name, value) = match &mut self.source {
             StoredFields::Sequence(rest) => {

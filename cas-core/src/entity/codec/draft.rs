@@ -7,6 +7,7 @@ use super::decode::id_fields;
 use super::flatten::{Parts, Transition};
 use super::reader::{FieldLengths, Reader};
 use super::room::room_for;
+use super::snapshot::Snapshots;
 use super::unpacked::Unpacked;
 use super::writer::{Origin, Writer};
 use super::{SCHEMA_FIELD, SHAPE_FIELD, key_of};
@@ -26,9 +27,9 @@ pub(crate) enum Rewrite {
 /// The new value is compared with the old *value*, never with the stored bytes: another client's
 /// spelling of a field, or another order of a map, is no change.
 #[derive(Debug)]
-pub(crate) struct Draft {
+pub(crate) struct Draft<'a> {
     origin: Origin,
-    baseline: Baseline,
+    baseline: Baseline<'a>,
     unpacked: Option<Box<Unpacked>>,
     /// Whether a field may be in another client's spelling.
     foreign: bool,
@@ -37,26 +38,30 @@ pub(crate) struct Draft {
     lengths: FieldLengths,
 }
 
-impl Draft {
+impl<'a> Draft<'a> {
     /// Starts from `record`, and returns the entity in it.
     pub(crate) fn open<T: Versioned>(
         namespace: &str,
         key: &Key,
         record: &Record,
+        snapshots: Option<&'a Snapshots>,
     ) -> Result<(Self, Option<T>)> {
         if record.is_absent() {
             return Ok((Self { origin: Origin::Absent, ..Self::blind() }, None));
         }
         let unpacked = Unpacked::open(&T::SCHEMA, key, record)?;
         let fields = unpacked.as_ref().map_or(record, |unpacked| &unpacked.fields);
+        let snapshot = snapshots.and_then(|all| all.borrow(key, record));
         let mut reader = Reader::new(&T::SCHEMA, namespace, key, fields)?;
+        reader.snapshot = snapshot.as_ref().filter(|it| it.is_current());
         let old: T = reader.read()?;
         let origin = if reader.filled_gaps() { Origin::Incomplete } else { Origin::Complete };
         let foreign = reader.saw_foreign();
         // Without its members, the old value can still be replaced.
         let parts = const { T::SCHEMA.flattens() }
             .then(|| Parts::of(key, &old, usize::MAX).ok().map(Box::new));
-        let (baseline, parts, lengths) = (Baseline::of(&old)?, parts.flatten(), reader.lengths);
+        let (parts, lengths) = (parts.flatten(), reader.lengths);
+        let baseline = Baseline::of(&old, snapshot)?;
         Ok((Self { origin, baseline, unpacked, foreign, parts, lengths }, Some(old)))
     }
 
@@ -117,6 +122,17 @@ impl Draft {
             stamp_schema(schema, self.origin, record, &mut patch);
         }
         Ok(Some(patch))
+    }
+
+    /// Spares the next update of `record`, which the patch for `new` has made, the decoding of plain fields.
+    #[inline]
+    pub(crate) fn leave_snapshot<T: Versioned>(&mut self, new: &T, record: &Record) {
+        // Decoding also finds gaps, foreign spellings, flattened members and the bounds of bincode's fields.
+        let is_named = !matches!(T::SCHEMA.layout, Layout::Bincode { .. }) && !T::SCHEMA.flattens();
+        let is_enough = self.origin == Origin::Complete && !self.foreign && is_named;
+        if let Some(snapshot) = self.baseline.snapshot.take().filter(|_| is_enough) {
+            snapshot.leave(new, record);
+        }
     }
 
     /// Adds to `patch` what the members in `new` need, and tells whether they need any.

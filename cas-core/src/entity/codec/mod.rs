@@ -3,7 +3,8 @@
 //! A read goes from the record through [`unpacked`], which also upgrades it, and the [`reader`] to
 //! the struct. A write goes from the struct through the [`draft`], whose [`writer`] finds the
 //! changed fields by their [`trace`], proves that each reads back equal in its
-//! [`format`](mod@format), and keeps the [`spelling`] that it was stored in.
+//! [`format`](mod@format), and keeps the [`spelling`] that it was stored in. Fields of [`plain`]
+//! types take a shorter way, through a [`snapshot`].
 
 mod adapter;
 mod baseline;
@@ -29,6 +30,7 @@ mod room;
 mod rules;
 mod scope;
 mod shape;
+mod snapshot;
 mod spelling;
 mod stray;
 mod string;
@@ -63,6 +65,7 @@ pub(crate) use room::{allow_size, largest_limit};
 pub use rules::{Abilities, Lacking, Rules};
 pub(crate) use scope::mapped_fields;
 pub use shape::{Shape, shape_of};
+pub(crate) use snapshot::Snapshots;
 pub(crate) use string::{as_json_string, packed_string};
 pub use text::Text;
 pub use upgrade::Upgrade;

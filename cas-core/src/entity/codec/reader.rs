@@ -2,6 +2,7 @@
 
 use super::flatten::Parts;
 use super::packed::{sequence, unreadable_pack};
+use super::snapshot::Snapshot;
 use crate::entity::{Layout, Schema};
 use crate::model::{Key, Record, Result};
 
@@ -17,6 +18,8 @@ pub struct Reader<'a> {
     /// The members of the open flattened fields so far, which later ones are not shown.
     pub(super) taken: Option<Parts>,
     pub(super) lengths: FieldLengths,
+    /// Has the plain fields of this very record.
+    pub(super) snapshot: Option<&'a Snapshot<'a>>,
 }
 
 /// How many bytes each field takes in an entity that is packed in bincode.
@@ -48,7 +51,17 @@ impl<'a> Reader<'a> {
             }
         };
         let (filled_gaps, foreign, lengths) = (false, false, FieldLengths::new());
-        Ok(Self { schema, namespace, key, source, filled_gaps, foreign, taken: None, lengths })
+        Ok(Self {
+            schema,
+            namespace,
+            key,
+            source,
+            filled_gaps,
+            foreign,
+            taken: None,
+            lengths,
+            snapshot: None,
+        })
     }
 
     /// Whether a field came from its default or from the key, so that a write has to store it.

@@ -7,6 +7,7 @@ use super::blur::Detail;
 use super::flaw::Flaw;
 use super::likeness::Likeness;
 use super::plain::Plain;
+use super::snapshot::Copying;
 use super::trace::trace;
 
 /// Makes the value of a field that is not stored, if the field has a `default`.
@@ -26,10 +27,13 @@ pub struct Rules<V> {
     pub equal: Equality<V>,
     /// Counts the elements of a collection that goes through an adapter.
     pub len: Length<V>,
+    /// Present if the field is plain and has no adapter.
+    pub copying: Option<Copying<V>>,
 }
 
 impl<V> Rules<V> {
-    pub(super) const NONE: Self = Self { default: None, omit: None, equal: None, len: None };
+    pub(super) const NONE: Self =
+        Self { default: None, omit: None, equal: None, len: None, copying: None };
 
     /// Fails unless `copy`, which was read back, is `value`, whose trace ends `scratch` from `start`.
     #[inline]
@@ -86,6 +90,11 @@ impl<V: Plain> Abilities<V> {
     pub const HEAP_SIZE: Length<V> = Some(V::heap_size);
 }
 
+impl<V: Plain + Clone + Eq + Send + 'static> Abilities<V> {
+    /// For [`Rules::copying`].
+    pub const COPYING: Option<Copying<V>> = Some(Copying::NEW);
+}
+
 /// The [`Abilities`] of a type that has none.
 pub trait Lacking<V> {
     /// For [`Rules::equal`].
@@ -94,6 +103,8 @@ pub trait Lacking<V> {
     const LEN: Length<V> = None;
     /// The type is not plain.
     const HEAP_SIZE: Length<V> = None;
+    /// For [`Rules::copying`].
+    const COPYING: Option<Copying<V>> = None;
 }
 
 impl<V> Lacking<V> for Abilities<V> {}

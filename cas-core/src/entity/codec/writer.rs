@@ -1,6 +1,6 @@
 //! Collects the fields of a new value that have to be stored.
 
-use super::adapter::{Adapter, Through};
+use super::adapter::Adapter;
 use super::baseline::Baseline;
 use super::flaw::Flaw;
 use super::format::{FieldVisitor, Format, Presence};
@@ -28,12 +28,12 @@ pub(super) enum Origin {
     Unknown,
 }
 
-pub(super) struct Writer<'a> {
+pub(super) struct Writer<'a, 's> {
     schema: &'static Schema,
     key: &'a Key,
     origin: Origin,
     stored: &'a Record,
-    baseline: &'a mut Baseline,
+    baseline: &'a mut Baseline<'s>,
     /// Whether a stored field may be in another client's spelling.
     pub foreign: bool,
     /// Whether aliases are moved, and defaults stored, as changes in their own right.
@@ -49,14 +49,14 @@ pub(super) struct Writer<'a> {
     old_sequence: (&'a [u8], &'a [u32]),
 }
 
-impl<'a> Writer<'a> {
+impl<'a, 's> Writer<'a, 's> {
     #[inline]
     pub fn new(
         schema: &'static Schema,
         key: &'a Key,
         origin: Origin,
         stored: &'a Record,
-        baseline: &'a mut Baseline,
+        baseline: &'a mut Baseline<'s>,
         room: usize,
     ) -> Self {
         Self {
@@ -184,7 +184,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-impl FieldVisitor for Writer<'_> {
+impl FieldVisitor for Writer<'_, '_> {
     #[inline]
     fn field<F: Format, A: Adapter>(
         &mut self,
@@ -194,7 +194,7 @@ impl FieldVisitor for Writer<'_> {
     ) -> Result<()> {
         let (key, spec) = (self.key, &self.schema.fields[index]);
         let refuse = |flaw: Flaw| flaw.unstorable::<A::Value>(key, spec.name);
-        let changed = self.baseline.next_differs(&Through::<A>(value));
+        let changed = self.baseline.next_differs::<A>(index, value, &rules);
         if let Some(stored) = self.next_in_old_sequence().filter(|_| !changed) {
             self.room = self.room.saturating_sub(stored.len());
             self.sequence.extend_from_slice(stored);

@@ -42,7 +42,7 @@ fn the_id_cannot_change() {
 #[test]
 fn a_new_entity_must_have_the_id_in_its_key() {
     let mut slot = Slot::holding("account:8", &[]);
-    let (draft, old) = Draft::open::<Account>("", &slot.key, &slot.record).unwrap();
+    let (draft, old) = Draft::open::<Account>("", &slot.key, &slot.record, None).unwrap();
     assert_eq!(old, None);
     fails(slot.commit(draft, &ada()), ErrorKind::InvalidInput, "must stay");
     fails(slot.commit(Draft::blind(), &ada()), ErrorKind::InvalidInput, "must stay");

@@ -147,7 +147,7 @@ fn an_upgrade_cannot_write_bookkeeping_or_unfaithful_values() {
 fn renewed<T: Versioned + Debug + PartialEq>(key: &str, fields: &[(&str, &str)]) -> Vec<String> {
     let mut slot = Slot::holding(key, fields);
     let renew = |slot: &Slot| {
-        let (mut draft, value) = Draft::open::<T>("", &slot.key, &slot.record).unwrap();
+        let (mut draft, value) = Draft::open::<T>("", &slot.key, &slot.record, None).unwrap();
         draft
             .patch("", &slot.key, &slot.record, &value.unwrap(), Rewrite::IfBehind, usize::MAX)
             .unwrap()

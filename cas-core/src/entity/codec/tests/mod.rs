@@ -38,7 +38,7 @@ impl Slot {
     fn create<T: Versioned>(value: &T) -> Result<Self> {
         let key = key_of::<T>("", value.id().borrow())?;
         let mut slot = Self { key, record: Record::default() };
-        let (draft, _) = Draft::open::<T>("", &slot.key, &slot.record)?;
+        let (draft, _) = Draft::open::<T>("", &slot.key, &slot.record, None)?;
         slot.commit(draft, value)?;
         Ok(slot)
     }
@@ -49,13 +49,13 @@ impl Slot {
 
     /// Runs `change`, and returns the writes as `name=value` or `-name`. A no-op has none.
     fn modify<T: Versioned>(&mut self, change: impl FnOnce(&mut T)) -> Result<Vec<String>> {
-        let (draft, value) = Draft::open::<T>("", &self.key, &self.record)?;
+        let (draft, value) = Draft::open::<T>("", &self.key, &self.record, None)?;
         let mut value = value.expect("the record is present");
         change(&mut value);
         self.commit(draft, &value)
     }
 
-    fn commit<T: Versioned>(&mut self, mut draft: Draft, value: &T) -> Result<Vec<String>> {
+    fn commit<T: Versioned>(&mut self, mut draft: Draft<'_>, value: &T) -> Result<Vec<String>> {
         let Some(patch) =
             draft.patch("", &self.key, &self.record, value, Rewrite::IfChanged, usize::MAX)?
         else {
