@@ -18,6 +18,8 @@ pub(crate) struct Family {
     pub admits: fn(KeyKind, KeyParts<'_>, &Record) -> bool,
     /// Whether a record is of this very schema.
     pub is_current: fn(&Record) -> bool,
+    /// Whether the type gives its keys a hash tag, so that many may share a partition.
+    pub has_hash_tag: fn() -> bool,
     pub form: &'static KeyForm,
     pub decode: fn(KeyParts<'_>, &Record) -> Result<Box<dyn AnyEntity>>,
 }
@@ -60,6 +62,9 @@ impl Family {
                     kind.admits::<T>(at.prefix, at.key, record).unwrap_or(false)
                 },
                 is_current: |record| codec::is_current(&T::SCHEMA, record),
+                has_hash_tag: || {
+                    T::SCHEMA.id.iter().any(|part| part.hash_tag) || T::SCHEMA.family.contains('{')
+                },
                 form: codec::key_form::<T>(),
                 decode: |at, record| Ok(Box::new(codec::decode::<T>(at.prefix, at.key, record)?)),
             }

@@ -134,6 +134,10 @@ impl<T: Layout, R: Repository<T> + 'static> Contender for Library<T, R> {
         Ok(self.accounts.create(T::new(account)).await.map(drop)?)
     }
 
+    async fn settle(&self, _: u32) -> Result<()> {
+        Ok(self.accounts.prepare().await.map(drop)?)
+    }
+
     async fn balance(&self, id: u64) -> Result<i64> {
         Ok(*self.accounts.get(&id).await?.context("no such account")?.value.balance())
     }

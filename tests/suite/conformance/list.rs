@@ -314,6 +314,7 @@ macro_rules! with_cases {
             a_short_stream_is_as_exact_as_a_page
             scopes_see_only_their_own_entities
             a_query_merges_the_partitions
+            a_page_is_whole_if_one_partition_has_all_of_it
             an_index_that_cannot_commit_with_its_entities_is_refused
         }
         races {

@@ -12,6 +12,8 @@ use crate::model::{Key, Result};
 /// Several spans are first asked for this many times their even share, and at least for [`FEW`] entries.
 const SPARE_SHARES: usize = 4;
 const FEW: usize = 8;
+/// A partition is first asked for twice its even share, and this many entries more.
+const SPARE_ENTRIES: usize = 4;
 /// After that, the spans that come first are asked for more, this many at a time.
 const REFILLED_AT_ONCE: usize = 16;
 
@@ -108,21 +110,10 @@ impl Walk {
 
     /// Gives strands that have the next `count` entries, or all that are left.
     async fn fetch(&mut self, count: usize) -> Result<Vec<Strand>> {
-        let (sites, spans) = (self.reading.indexes.roots()?.len(), self.rest.as_slice());
+        let sites = self.reading.indexes.roots()?.len();
         let mut strands = match self.strands.take() {
             Some(strands) => strands,
-            None => {
-                let strand = |site, span: &Span| Strand {
-                    site,
-                    ahead: VecDeque::new(),
-                    unfetched: Some(span.clone()),
-                };
-                let all = (0..sites).flat_map(|site| spans.iter().map(move |it| strand(site, it)));
-                let mut strands = Vec::from_iter(all);
-                let share = (SPARE_SHARES * count / spans.len().max(1)).max(FEW).min(count);
-                self.fill(strands.iter_mut().collect(), share).await?;
-                strands
-            }
+            None => self.first_strands(sites, count).await?,
         };
         while self.in_order_so_far(&strands, count).count() < count {
             let is_short = |it: &&mut Strand| it.unfetched.is_some() && it.ahead.len() < count;
@@ -140,6 +131,36 @@ impl Walk {
             short.sort_by_key(|strand| strand.site);
             self.fill(short, count).await?;
         }
+        Ok(strands)
+    }
+
+    /// Gives a strand for each span at each site, with its share of the next `count` entries.
+    async fn first_strands(&mut self, sites: usize, count: usize) -> Result<Vec<Strand>> {
+        let share = (SPARE_SHARES * count / self.rest.as_slice().len().max(1)).max(FEW).min(count);
+        // Keys without a hash tag are dealt evenly, so each partition nearly always needs to give only a
+        // part. If one does not, all are asked afresh, so that each gives its entries at one moment.
+        let part = 2 * share / sites + SPARE_ENTRIES;
+        if part < share && !(self.reading.indexes.family.has_hash_tag)() {
+            let strands = self.strands_with(sites, part).await?;
+            if strands.iter().all(|it| it.unfetched.is_none())
+                || self.in_order_so_far(&strands, count).count() >= count
+            {
+                return Ok(strands);
+            }
+        }
+        self.strands_with(sites, share).await
+    }
+
+    async fn strands_with(&mut self, sites: usize, entries: usize) -> Result<Vec<Strand>> {
+        let strand = |site, span: &Span| Strand {
+            site,
+            ahead: VecDeque::new(),
+            unfetched: Some(span.clone()),
+        };
+        let spans = self.rest.as_slice();
+        let all = (0..sites).flat_map(|site| spans.iter().map(move |it| strand(site, it)));
+        let mut strands = Vec::from_iter(all);
+        self.fill(strands.iter_mut().collect(), entries).await?;
         Ok(strands)
     }
 

@@ -228,6 +228,25 @@ pub async fn a_query_merges_the_partitions(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
+pub async fn a_page_is_whole_if_one_partition_has_all_of_it(scene: &Scene) -> Result<()> {
+    let store = scene.partitioned(4).await;
+    let (items, query) = (store.repository::<Item>(), Item::INDEXES.by_list.eq("a"));
+    let item = |item| Item { list: "a".into(), item, status: Status::Open, length: HOUR };
+    put_all(&store, (0..160).map(item)).await?;
+    let mut partitions = Vec::new();
+    for number in 0..160 {
+        let key = items.inspect(&("a", number)).await?.expect("it was stored").key;
+        partitions.push(key.as_str().split('}').next().map(str::to_owned));
+    }
+    let (kept, others): (Vec<u64>, Vec<u64>) =
+        (0..160).partition(|&number| partitions[number as usize] == partitions[0]);
+    items.delete_many(others.into_iter().map(|number| ("a", number))).await;
+
+    assert!(kept.len() > 20);
+    assert_eq!(pages(items.find(query), 20, |it| it.item).await?.concat(), kept);
+    Ok(())
+}
+
 pub async fn an_index_that_cannot_commit_with_its_entities_is_refused(scene: &Scene) -> Result<()> {
     let items = scene.ours.repository::<Item>();
     let created =
