@@ -8,6 +8,10 @@
 mod bank_transfer;
 #[path = "../../examples/flash_sale/main.rs"]
 mod flash_sale;
+#[path = "../../examples/leaderboard.rs"]
+mod leaderboard;
+#[path = "../../examples/mirror.rs"]
+mod mirror;
 #[path = "../../examples/rate_limiter.rs"]
 mod rate_limiter;
 #[path = "../../examples/unique_email.rs"]
@@ -52,6 +56,16 @@ async fn bank_transfers_keep_the_total_and_pay_a_repeated_request_once() -> Resu
 #[tokio::test(flavor = "multi_thread")]
 async fn no_email_address_has_two_users() -> Result<()> {
     run_everywhere(unique_email::run).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_leaderboard_agrees_with_a_scan() -> Result<()> {
+    run_everywhere(leaderboard::run).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_mirror_ends_equal_to_the_store_although_its_worker_is_killed() -> Result<()> {
+    run_everywhere(mirror::run).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
