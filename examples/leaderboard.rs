@@ -47,11 +47,7 @@ async fn around(players: &Repo<Player>, id: u64) -> Result<Vec<u64>> {
     let lowest_first = || players.find(Player::INDEXES.score);
     let above = lowest_first().after_entity(&me).page(2).await?.items;
     let below = lowest_first().descending().after_entity(&me).page(2).await?.items;
-
-    // A player whose score has changed since the `get` can turn up among their own neighbours.
-    let above = above.iter().rev().filter(|other| other.value.id != id);
-    let below = below.iter().filter(|other| other.value.id != id);
-    Ok(above.chain([&me]).chain(below).map(|player| player.value.id).collect())
+    Ok(above.iter().rev().chain([&me]).chain(&below).map(|player| player.value.id).collect())
 }
 
 pub(crate) async fn run(demo: &Demo) -> Result<()> {

@@ -11,6 +11,7 @@ use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
 use crate::backend::{Action, Commit, Expected, Operation, Step, Write};
 use crate::entity::codec;
+use crate::index::Survivors;
 use crate::kernel::Topic;
 use crate::model::{Error, ErrorKind, HELPER_PREFIX, Key, KeyPrefix, Result, SCOPE_PREFIX, Scope};
 use crate::store::{StoreHandle, Upkeep, pages_from};
@@ -58,8 +59,9 @@ impl StoreHandle {
     /// delayed messages, dead letters and request keys. It needs to know none of their types, and runs
     /// no `on_write` function.
     ///
-    /// It scans the whole server twice, in constant memory, and has no deadline of its own. If it fails or
-    /// is cancelled, call it again.
+    /// It scans the whole server three times, in constant memory, and has no deadline of its own. If it fails or
+    /// is cancelled, call it again: [`scopes`](Self::scopes) lists the scope until its entities and their index
+    /// entries are gone. It works on a server that is full, except in `WATCH` mode.
     ///
     /// Stop the scope's writers and consumers first. An entity that is written meanwhile is either erased,
     /// or stays with its index entries. A message may be erased without the entity that published it, and
@@ -78,16 +80,25 @@ impl StoreHandle {
         let upkeep = Upkeep { context, topic: &topic, operation: "purge" };
         let pages = |prefix| pages_from(context.clone(), Arc::clone(&topic), prefix);
 
+        let containing = format!("{HELPER_PREFIX}:");
+        let shared = KeyPrefix { containing, ..namespace.root().into() };
+
+        // Indexed entities go with their entries, so that a crash leaves none that `scopes` would miss.
+        let mut sites = pin!(pages(shared.clone()));
+        while let Some(keys) = sites.try_next().await? {
+            for key in &keys {
+                index::purge_site(upkeep, key, Survivors::Erase).await?;
+            }
+        }
         let mut own = pin!(pages(namespace.keys_from("")));
         while let Some(keys) = own.try_next().await? {
             delete(upkeep, keys).await?;
         }
-        // An index entry goes only once its entity has, so an entity that stays is never missed.
-        let containing = format!("{HELPER_PREFIX}:");
-        let mut shared = pin!(pages(KeyPrefix { containing, ..namespace.root().into() }));
+        // An entity that was written meanwhile may have left entries, or may stay and need them.
+        let mut shared = pin!(pages(shared));
         while let Some(keys) = shared.try_next().await? {
             for key in &keys {
-                index::purge_site(upkeep, key).await?;
+                index::purge_site(upkeep, key, Survivors::Keep).await?;
             }
             forget_requests(upkeep, &keys).await?;
         }

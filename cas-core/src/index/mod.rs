@@ -33,6 +33,6 @@ pub use cas_derive::Indexable;
 pub(crate) use indexes::Indexes;
 pub use memory::Preparation;
 pub use query::{Cursor, Index, Narrowed, Operand, OperandRange, Page, Query, Selection, TextKey};
-pub(crate) use upkeep::purge_site;
+pub(crate) use upkeep::{Survivors, purge_site};
 pub use value::{Caseless, IndexKeys, Indexable, Nullable, add_keys, gives_many_keys};
 pub(crate) use write::IndexLayer;

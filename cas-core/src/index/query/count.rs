@@ -19,17 +19,18 @@ const EXPIRED_AT_ONCE: usize = 256;
 const LOOKS_PER_REMOVAL: u64 = 8;
 
 impl IndexReading {
-    /// How many entries `spans` have, apart from any of the entity under `except`.
+    /// How many entries `spans` have, apart from any of the entities under `except`.
     ///
     /// The backend counts in no time, but it includes entities that have expired. So those are removed
     /// first, for as long as that is cheaper than looking for the entity of each entry.
-    pub async fn count(mut self, spans: Spans, except: Option<&Key>) -> Result<u64> {
+    pub async fn count(mut self, spans: Spans, except: &[Key]) -> Result<u64> {
         let (began, mut removed) = (Instant::now(), 0);
         let roots = self.indexes.roots()?;
         let asks = Vec::from_iter(roots.iter().enumerate().map(|(site, root)| {
-            let note = except.filter(|key| self.indexes.root_of(key) == &**root).map(Ask::NoteOf);
+            let notes =
+                except.iter().filter(|key| self.indexes.root_of(key) == &**root).map(Ask::NoteOf);
             let counts = spans.as_slice().iter().map(Ask::Count);
-            (site, [Ask::Expired(EXPIRED_AT_ONCE)].into_iter().chain(counts).chain(note).collect())
+            (site, [Ask::Expired(EXPIRED_AT_ONCE)].into_iter().chain(counts).chain(notes).collect())
         }));
         loop {
             // Entities that expire meanwhile are not waited for, or a busy type would never be counted.
@@ -51,21 +52,22 @@ impl IndexReading {
     }
 
     fn count_in(&self, IndexAnswer { view, found, .. }: &IndexAnswer, spans: &Spans) -> u64 {
-        let note = found.last().and_then(|it| it.values.first()).map(|it| Entries::from_bytes(it));
+        let notes = found.iter().flat_map(|it| &it.values).map(|it| Entries::from_bytes(it));
+        let notes = Vec::from_iter(notes);
         let is_counted = |mut entry: Vec<u8>| {
             self.exchange_id(&mut entry, self.stored_id(view), self.spec().id)
                 && spans.contains(&entry)
         };
-        let noted = note.iter().flat_map(Entries::iter);
+        let noted = notes.iter().flat_map(Entries::iter);
         let excepted = noted.filter(|entry| is_counted(entry.0.to_vec())).count();
         found.iter().map(|it| it.count).sum::<u64>().saturating_sub(excepted as u64)
     }
 
-    async fn count_one_by_one(self, spans: Spans, except: Option<&Key>) -> Result<u64> {
+    async fn count_one_by_one(self, spans: Spans, except: &[Key]) -> Result<u64> {
         let (mut walk, mut count) = (Walk::new(self, spans, false), 0);
         while !walk.is_over() {
             let hits = walk.advance(PORTION).await?;
-            let keys = hits.iter().map(|(key, _)| key).filter(|key| Some(*key) != except);
+            let keys = hits.iter().map(|(key, _)| key).filter(|key| !except.contains(key));
             let exist = walk.reading.indexes.exist(&Vec::from_iter(keys)).await?;
             count += exist.into_iter().map(u64::from).sum::<u64>();
         }

@@ -29,6 +29,7 @@ pub(super) struct Selected {
 
 pub(super) struct Matches<T> {
     selected: Selected,
+    except: Vec<Key>,
     pub walk: Walk,
     /// What the walk had not passed before the window.
     unpassed: Spans,
@@ -76,11 +77,11 @@ impl IndexReading {
 }
 
 impl<T: Versioned> Matches<T> {
-    /// The entities whose places are within `spans`.
-    pub fn new(reading: IndexReading, selected: Selected, spans: Spans) -> Self {
+    /// The entities whose places are within `spans`, apart from those under `except`.
+    pub fn new(reading: IndexReading, selected: Selected, spans: Spans, except: Vec<Key>) -> Self {
         let walk = Walk::new(reading, spans, selected.descending);
         let (unpassed, unread) = (Spans::default(), Unread::new());
-        Self { selected, walk, unpassed, unread, entity: PhantomData }
+        Self { selected, except, walk, unpassed, unread, entity: PhantomData }
     }
 
     pub fn selected(&self) -> &Selected {
@@ -95,6 +96,7 @@ impl<T: Versioned> Matches<T> {
     pub async fn advance(&mut self, count: usize) -> Result<()> {
         self.unpassed = self.walk.rest().clone();
         let mut hits = self.walk.advance(count).await?;
+        hits.retain(|(key, _)| !self.except.contains(key));
         if hits.len() > 1 {
             let mut keys = HashSet::with_capacity_and_hasher(hits.len(), Default::default());
             let are_first = Vec::from_iter(hits.iter().map(|(key, _)| keys.insert(key)));

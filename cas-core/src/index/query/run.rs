@@ -69,6 +69,8 @@ struct Resolved {
     selected: Selected,
     /// What is selected and comes after the start.
     spans: Spans,
+    /// The entities that are left out, wherever they have moved.
+    except: Vec<Key>,
 }
 
 impl<T: Versioned> Query<T> {
@@ -97,7 +99,8 @@ impl<T: Versioned> Query<T> {
     }
 
     /// Leaves out the entities up to where `entity` belongs, going by the values that it has here. It can be
-    /// a `T` or a [`Stored`] one, and must match the query.
+    /// a `T` or a [`Stored`] one, and must match the query. That entity never comes itself, even if it has
+    /// moved since.
     pub fn after_entity(self, entity: &impl Borrow<T>) -> Self {
         Self { after_entity: Some(Arc::new(entity.borrow().clone())), ..self }
     }
@@ -152,9 +155,7 @@ impl<T: Versioned> Query<T> {
     /// It reads none of them, so it takes about as long for any number. The exception is a query in which
     /// one entity can match by several keys, such as `any_of` on tags: that reads every match.
     pub fn count(self) -> BoxFuture<'static, Result<u64>> {
-        Box::pin(
-            async move { self.reported(async { self.tally(self.resolve()?, None).await }).await },
-        )
+        Box::pin(async move { self.reported(async { self.tally(self.resolve()?).await }).await })
     }
 
     /// How many entities come before the one with `id`, or `None` if the query does not give that one. It
@@ -178,7 +179,10 @@ impl<T: Versioned> Query<T> {
 
     async fn position(&self, key: &Key) -> Result<Option<u64>> {
         let mut query = self.resolve()?;
-        let Resolved { reading, selected, spans } = &mut query;
+        let Resolved { reading, selected, spans, except } = &mut query;
+        if except.contains(key) {
+            return Ok(None);
+        }
         let record = reading.indexes.begin("find")?.read_all(slice::from_ref(key)).await?.remove(0);
         let Some(entity) = reading.entity_in::<T>(key, &record)? else { return Ok(None) };
         let entries = reading.entries_of(key, &entity.value);
@@ -187,12 +191,13 @@ impl<T: Versioned> Query<T> {
         };
         spans.pass(place.0, !self.descending);
         // It may have moved since it was read, and must not count as coming before itself.
-        self.tally(query, Some(key)).await.map(Some)
+        except.push(key.clone());
+        self.tally(query).await.map(Some)
     }
 
-    async fn tally(&self, query: Resolved, except: Option<&Key>) -> Result<u64> {
+    async fn tally(&self, query: Resolved) -> Result<u64> {
         if !self.selection.may_repeat() {
-            return query.reading.count(query.spans, except).await;
+            return query.reading.count(query.spans, &query.except).await;
         }
         let (mut matches, mut count) = (query.into_matches::<T>(), 0);
         while let Some(found) = matches.next(PORTION).await? {
@@ -249,12 +254,14 @@ impl<T: Versioned> Query<T> {
         reading.indexes.roots()?;
         let mut spans = self.selection.spans(reading.scope())?;
         let selected = Selected { spans: spans.clone(), descending: self.descending };
+        let mut except = Vec::new();
         if let Some(entity) = &self.after_entity {
             let key = self.key_of(entity.id().borrow())?;
             let entries = reading.entries_of::<T>(&key, entity);
             let message = "the entity given to `after_entity` does not match the query";
             let unmatched = || Error::at(&key, ErrorKind::InvalidInput, message);
             spans.pass(selected.place_among(&entries).ok_or_else(unmatched)?.0, self.descending);
+            except.push(key);
         }
         if let Some(cursor) = &self.after {
             // Anybody can work out the hash, so it is this that keeps a cursor within its query.
@@ -262,7 +269,7 @@ impl<T: Versioned> Query<T> {
             let entry = selected.spans.contains(entry).then_some(entry);
             spans.pass(entry.ok_or_else(cursor::refused)?, self.descending);
         }
-        Ok(Resolved { reading, selected, spans })
+        Ok(Resolved { reading, selected, spans, except })
     }
 
     /// A hash of all that tells one query from another.
@@ -276,7 +283,7 @@ impl<T: Versioned> Query<T> {
 
 impl Resolved {
     fn into_matches<T: Versioned>(self) -> Matches<T> {
-        Matches::new(self.reading, self.selected, self.spans)
+        Matches::new(self.reading, self.selected, self.spans, self.except)
     }
 }
 

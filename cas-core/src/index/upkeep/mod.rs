@@ -24,6 +24,6 @@ mod schedule;
 mod suspect;
 mod sweep;
 
-pub(crate) use purge::purge_site;
+pub(crate) use purge::{Survivors, purge_site};
 pub(super) use schedule::SweepSchedule;
 pub(super) use suspect::{Purpose, Suspect};

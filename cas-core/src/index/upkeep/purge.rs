@@ -1,4 +1,4 @@
-//! Removing what a site has of a scope whose entities have been erased. It knows no entity type.
+//! Removing what a site has of a scope that is being erased. It knows no entity type.
 
 use foldhash::HashMap;
 
@@ -12,7 +12,16 @@ use crate::store::Upkeep;
 
 const PAGE: usize = 512;
 
-/// An entity that is thought to be gone, and what the site has of it.
+/// What becomes of an entity that a site has entries or marks of, if it exists.
+#[derive(Clone, Copy)]
+pub(crate) enum Survivors {
+    /// It is deleted in one commit with them.
+    Erase,
+    /// It stays, and so do they.
+    Keep,
+}
+
+/// An entity, and what the site has of it.
 struct Remains {
     key: Key,
     note: Option<Vec<u8>>,
@@ -20,13 +29,10 @@ struct Remains {
     members: Vec<Vec<u8>>,
 }
 
-/// Removes the entries and marks of the scope of `upkeep`, if `key` is that of a site's entries. Those of
-/// an entity that exists stay.
-pub(crate) async fn purge_site(upkeep: Upkeep<'_>, key: &Key) -> Result<()> {
+/// Removes the entries and marks of the scope of `upkeep`, if `key` is that of a site's entries.
+pub(crate) async fn purge_site(upkeep: Upkeep<'_>, key: &Key, survivors: Survivors) -> Result<()> {
     let namespace = upkeep.context.namespace();
     let Some(site) = &Site::of_entries(namespace.root_of(key), key) else { return Ok(()) };
-    let entries = Span::of_prefix(namespace.scope().as_bytes());
-    purge_span(upkeep, site, entries, |entry| IndexEntry(entry).key_in(&site.root)).await?;
 
     // Marks are in the order of their listings, and only then of their scopes.
     let mut unseen = Listing::all_marks();
@@ -34,11 +40,13 @@ pub(crate) async fn purge_site(upkeep: Upkeep<'_>, key: &Key) -> Result<()> {
         unseen.pass(&mark, false);
         if let Some((listing, _)) = Listing::of_mark(&mark, &site.root) {
             let key_of = |mark: &[u8]| Some(Listing::of_mark(mark, &site.root)?.1);
-            purge_span(upkeep, site, listing.marks_within(namespace.scope()), key_of).await?;
+            let marks = listing.marks_within(namespace.scope());
+            purge_span(upkeep, site, marks, key_of, survivors).await?;
             unseen.from = listing.marks(None).to;
         }
     }
-    Ok(())
+    let entries = Span::of_prefix(namespace.scope().as_bytes());
+    purge_span(upkeep, site, entries, |entry| IndexEntry(entry).key_in(&site.root), survivors).await
 }
 
 async fn purge_span(
@@ -46,6 +54,7 @@ async fn purge_span(
     site: &Site,
     mut span: Span,
     key_of: impl Fn(&[u8]) -> Option<Key>,
+    survivors: Survivors,
 ) -> Result<()> {
     loop {
         let page = members(upkeep, site, &span, PAGE).await?;
@@ -62,7 +71,9 @@ async fn purge_span(
         let remains = |((key, members), note)| Remains { key, note, members };
         let all = Vec::from_iter(found.into_iter().zip(notes).map(remains));
         // A commit that does not hold has met a write, which has seen to the entity's entries.
-        upkeep.commit(&site.entries, &all, |remains, commit| remains.remove(site, commit)).await?;
+        let remove =
+            |remains: &Remains, commit: &mut Commit| remains.remove(site, survivors, commit);
+        upkeep.commit(&site.entries, &all, remove).await?;
     }
 }
 
@@ -77,9 +88,15 @@ async fn members(
 }
 
 impl Remains {
-    fn remove(&self, site: &Site, commit: &mut Commit) {
-        let absent = Expected { record: Record::default(), scope: Scope::WHOLE };
-        commit.steps.push(Step::new(self.key.clone(), absent, Action::Keep));
+    fn remove(&self, site: &Site, survivors: Survivors, commit: &mut Commit) {
+        let key = self.key.clone();
+        match survivors {
+            Survivors::Erase => commit.writes.push(Write { key, operation: Operation::Delete }),
+            Survivors::Keep => {
+                let absent = Expected { record: Record::default(), scope: Scope::WHOLE };
+                commit.steps.push(Step::new(key, absent, Action::Keep));
+            }
+        }
         let owner = site.owner_of(&self.key);
         let predicate = Predicate::FieldIs { field: owner.into(), value: self.note.clone() };
         commit.checks.push(Check { key: site.owners.clone(), predicate, guard: Guard::None });

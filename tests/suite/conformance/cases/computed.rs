@@ -150,6 +150,13 @@ pub async fn a_leaderboard_gives_a_rank_and_its_neighbours(scene: &Scene) -> Res
         &["after_entity"],
     );
 
+    // A player who has fallen since they were read is not their own neighbour.
+    players.modify(&17, |player| player.score = 0).await?;
+    let below = || board().after_entity(&me);
+    assert_eq!(ids_of(below(), |it| it.id).await?, order[4..]);
+    assert_eq!((below().count().await?, below().position_of(&17).await?), (5, None));
+    players.put(me.value.clone()).await?;
+
     let best = Spread::INDEXES.ranked.any_of(["SE", "NO"]).range(..=Reverse(9));
     assert_eq!(ids_of(players.find(best), |it| it.id).await?, [18, 19, 99]);
     Ok(())

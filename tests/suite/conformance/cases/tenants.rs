@@ -146,6 +146,9 @@ pub async fn a_purge_that_was_cut_short_is_finished_by_the_next(scene: &Scene) -
         {
             break purged?;
         }
+        // A job that erases whatever `scopes` lists must find the rest.
+        let is_listed = scopes(&scene.ours).await? == ["t"];
+        assert!(is_listed || traces(scene, "_scope:t:").await? == 0);
     }
     assert_eq!(traces(scene, "_scope:t:").await?, 0);
     Ok(())

@@ -33,8 +33,9 @@ impl<T: Versioned> Repo<T> {
     /// Where the server cannot do the sum, the retry loop does, with the same result. That is so for:
     ///
     /// - a field that is packed, aliased, missing, indexed or not yet upgraded, or is 10^15 or more;
-    /// - a type with `string`, `counter` or `on_write`, or with an index that only another build has;
-    /// - a record that is large or has no version, and a key that another call has reserved;
+    /// - a type with `string`, `counter`, `on_write` or computed keys, or with an index that only another build has;
+    /// - an increment that creates an indexed entity or sets its expiry;
+    /// - a record of over 16 KiB or 500 fields, one without a version, and a key that another call has reserved;
     /// - a write with [`Expiry::At`], and a store that waits for replicas or commits with `WATCH`.
     ///
     /// It moves the version, so it is safe beside every other kind of update. A result outside the
