@@ -1,15 +1,16 @@
 //! Indexes that are shared with a real build of release 0.2.0, as in a rolling deploy.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
-
 use cas_core::{Caseless, ErrorKind, Result, StoreHandle, Upgrade, Versioned};
 use cas_tests::Server;
+use futures_util::TryStreamExt;
 
-use super::rig::*;
+use super::program::{Released, beside_released};
+use super::shop::{Site, Ticket};
+use crate::redis_store::rig::*;
 
 in_both_modes!(
     its_indexes_answer_without_a_scan_and_both_builds_keep_them,
+    its_indexes_open_whole_in_scopes_and_partitions,
     racing_claims_of_both_builds_give_each_value_one_holder,
     a_raised_schema_shares_its_indexes,
     an_index_that_it_lacks_is_built_again_after_its_write,
@@ -45,42 +46,9 @@ fn unchanged(_: &mut Upgrade<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The program in `tests/released`. It ends when its input is closed.
-struct Released(Child, BufReader<ChildStdout>);
-
-impl Released {
-    fn start(server: &Server) -> Self {
-        let program = std::env::var("CAS_TEST_RELEASED").expect("`tests/run` builds release 0.2.0");
-        let mut command = Command::new(program);
-        command.arg(server.url()).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut child = command.spawn().unwrap();
-        let output = BufReader::new(child.stdout.take().unwrap());
-        Self(child, output)
-    }
-
-    fn send(&mut self, request: &str) {
-        writeln!(self.0.stdin.as_mut().unwrap(), "{request}").unwrap();
-    }
-
-    fn answer(&mut self) -> String {
-        self.1.by_ref().lines().next().expect("the program is running").unwrap()
-    }
-
-    fn ask(&mut self, request: &str) -> String {
-        self.send(request);
-        self.answer()
-    }
-}
-
-impl Drop for Released {
-    fn drop(&mut self) {
-        self.0.wait().unwrap();
-    }
-}
-
 async fn start(mode: Mode) -> (Server, Released, StoreHandle) {
     let server = Server::start().await;
-    let mut old = Released::start(&server);
+    let mut old = Released::start(&server.url(), Mode::Script, Site::Root);
     assert_eq!([old.ask("put 1 ada 1"), old.ask("put 2 bo -")], ["ok", "ok"]);
     let store = mode.connect(&server.url()).await.into();
     (server, old, store)
@@ -103,6 +71,29 @@ async fn its_indexes_answer_without_a_scan_and_both_builds_keep_them(mode: Mode)
     assert_eq!(answers, ["Duplicate", "ok", "Some(1)", "true", "2"]);
     assert_eq!(team.count().await.unwrap(), 2);
     assert_eq!((&*old.ask("migrate"), users.migrate().await.unwrap().reindexed), ("0", 0));
+}
+
+async fn its_indexes_open_whole_in_scopes_and_partitions(mode: Mode) {
+    for site in Site::ALL {
+        let (server, mut old, store) = beside_released(mode, site).await;
+        for request in ["sell 1 7 30", "sell 2 7 -5", "sell 3 9 12", "sell 4 1 99"] {
+            old.run(request);
+        }
+        // A scan would mean that the index was built anew, which would hide a misreading.
+        server.run(&["CONFIG", "RESETSTAT"]).await;
+        let tickets = store.repository::<Ticket>();
+        let cheap = tickets.find(Ticket::INDEXES.price.range(..50)).stream();
+        let cheap: Vec<_> = cheap.map_ok(|it| it.value).try_collect().await.unwrap();
+        let sold = |show, seat, price| Ticket { show, id: 1, seat, price };
+        assert_eq!(cheap, [sold(2, 7, -5), sold(3, 9, 12), sold(1, 7, 30)]);
+
+        fails(tickets.create(Ticket { id: 2, ..sold(1, 7, 0) }).await, ErrorKind::Duplicate, &[]);
+        tickets.put(sold(1, 8, 60)).await.unwrap();
+        tickets.create(Ticket { id: 2, ..sold(1, 7, 70) }).await.unwrap();
+        assert_eq!(tickets.find(Ticket::INDEXES.price.range(..50)).count().await.unwrap(), 2);
+        assert_eq!(server.info::<String>("cmdstat_scan").await, None);
+        assert_eq!(tickets.migrate().await.unwrap().reindexed, 0);
+    }
 }
 
 async fn racing_claims_of_both_builds_give_each_value_one_holder(mode: Mode) {

@@ -1,12 +1,6 @@
-//! A program on release 0.2.0, which tests run beside today's code. `tests/released/build` builds it.
-//!
-//! It takes the URL of a server, and answers each line of its input with one line: a result, or the kind
-//! of an error.
-
-use std::io::stdin;
+//! The requests about an indexed type, which today's tests declare in several other ways.
 
 use cas_core::{Repository, Result, StoreHandle, Upgrade, Versioned};
-use cas_redis::RedisStore;
 
 #[derive(Versioned, Clone)]
 #[versioned(prefix = "user", schema = 3, upgrade = unchanged, index(by_team = (team, due)))]
@@ -22,7 +16,7 @@ fn unchanged(_: &mut Upgrade<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn answer(store: &StoreHandle, words: &[&str]) -> Result<String> {
+pub async fn answer(store: &StoreHandle, words: &[&str]) -> Result<String> {
     let (users, number) = (store.repository::<User>(), |text: &str| text.parse::<u64>().ok());
     Ok(match *words {
         ["put", id, email, due] => {
@@ -39,14 +33,4 @@ async fn answer(store: &StoreHandle, words: &[&str]) -> Result<String> {
         ["migrate"] => users.migrate().await?.failed.to_string(),
         _ => panic!("unknown request {words:?}"),
     })
-}
-
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    let store = RedisStore::connect(&std::env::args().nth(1).expect("a URL")).await?;
-    for line in stdin().lines().map_while(std::io::Result::ok) {
-        let answer = answer(&store, &Vec::from_iter(line.split(' '))).await;
-        println!("{}", answer.unwrap_or_else(|error| format!("{:?}", error.kind())));
-    }
-    Ok(())
 }
