@@ -4,7 +4,7 @@ use cas_core::{Caseless, ErrorKind, Result, StoreHandle, Upgrade, Versioned};
 use cas_tests::Server;
 use futures_util::TryStreamExt;
 
-use super::program::{Released, beside_released};
+use super::program::{Released, beside_released, index_entries};
 use super::shop::{Site, Ticket};
 use crate::redis_store::rig::*;
 
@@ -79,6 +79,7 @@ async fn its_indexes_open_whole_in_scopes_and_partitions(mode: Mode) {
         for request in ["sell 1 7 30", "sell 2 7 -5", "sell 3 9 12", "sell 4 1 99"] {
             old.run(request);
         }
+        let entries = index_entries(&server).await;
         // A scan would mean that the index was built anew, which would hide a misreading.
         server.run(&["CONFIG", "RESETSTAT"]).await;
         let tickets = store.repository::<Ticket>();
@@ -86,13 +87,14 @@ async fn its_indexes_open_whole_in_scopes_and_partitions(mode: Mode) {
         let cheap: Vec<_> = cheap.map_ok(|it| it.value).try_collect().await.unwrap();
         let sold = |show, seat, price| Ticket { show, id: 1, seat, price };
         assert_eq!(cheap, [sold(2, 7, -5), sold(3, 9, 12), sold(1, 7, 30)]);
+        assert_eq!(server.info::<String>("cmdstat_scan").await, None);
+        assert_eq!(tickets.migrate().await.unwrap().reindexed, 0);
+        assert!(index_entries(&server).await == entries, "an entry had to be mended");
 
         fails(tickets.create(Ticket { id: 2, ..sold(1, 7, 0) }).await, ErrorKind::Duplicate, &[]);
         tickets.put(sold(1, 8, 60)).await.unwrap();
         tickets.create(Ticket { id: 2, ..sold(1, 7, 70) }).await.unwrap();
         assert_eq!(tickets.find(Ticket::INDEXES.price.range(..50)).count().await.unwrap(), 2);
-        assert_eq!(server.info::<String>("cmdstat_scan").await, None);
-        assert_eq!(tickets.migrate().await.unwrap().reindexed, 0);
     }
 }
 

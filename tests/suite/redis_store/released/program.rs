@@ -1,4 +1,4 @@
-//! Runs the program of release 0.2.0.
+//! Runs the program of release 0.2.0, and looks at what it and today's code have stored.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -9,7 +9,7 @@ use cas_tests::Server;
 use futures_util::TryStreamExt;
 
 use super::shop::{Site, Tally};
-use crate::redis_store::rig::Mode;
+use crate::redis_store::rig::{Mode, keys};
 
 /// The program in `tests/released/0.2.0`. It ends when its input is closed.
 pub struct Released(Child, BufReader<ChildStdout>);
@@ -67,4 +67,14 @@ pub async fn beside_released(mode: Mode, site: Site) -> (Server, Released, Store
 pub async fn tallies(store: &StoreHandle) -> BTreeMap<u64, i64> {
     let tallies = store.repository::<Tally>().scan();
     tallies.map_ok(|it| (it.value.id, it.value.count)).try_collect().await.unwrap()
+}
+
+/// The entries of all indexes. Queries and migrations mend these silently, so tests compare them.
+pub async fn index_entries(server: &Server) -> Vec<Vec<u8>> {
+    let mut entries = Vec::new();
+    for key in keys(server, "*_cas:entries:*").await {
+        entries.extend(server.query::<Vec<Vec<u8>>>(&["ZRANGE", &key, "0", "-1"]).await);
+    }
+    assert!(!entries.is_empty());
+    entries
 }

@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 use tokio::time::timeout;
 
 use super::load::{self, CHURNED, RACED, REQUESTED, ROUNDS, UPDATED};
-use super::program::{Released, tallies};
+use super::program::{Released, index_entries, tallies};
 use super::shop::{GROUP, JOBS, Site, Tally, Ticket};
 use crate::redis_store::rig::{Mode, PATIENT};
 
@@ -40,7 +40,9 @@ async fn every_update_message_and_request_of_both_builds_has_one_effect(mode: Mo
     assert_eq!(counts, (0..PROCESSES * ROUNDS).map(|job| (job, 1)).collect());
     let backlog = store.backlog(&JOBS, GROUP).await.unwrap();
     assert_eq!([backlog.messages, backlog.delayed, backlog.dead_letters], [0; 3]);
+    let entries = index_entries(&server).await;
     check_indexes(&store).await;
+    assert!(index_entries(&server).await == entries, "an entry had to be mended");
 }
 
 async fn check_indexes(store: &StoreHandle) {
@@ -52,7 +54,6 @@ async fn check_indexes(store: &StoreHandle) {
     assert_eq!(seats(RACED), Vec::from_iter(0..ROUNDS));
     assert_eq!(seats(CHURNED), Vec::from_iter(BTreeSet::from_iter(seats(CHURNED))));
 
-    // A count goes by the entries alone, so it shows a stale one that a stream would pass over.
     let by_seat = tickets.find(Ticket::INDEXES.by_seat);
     let by_price = tickets.find(Ticket::INDEXES.price);
     for query in [&by_seat, &by_price] {
