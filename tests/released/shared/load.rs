@@ -64,7 +64,7 @@ async fn book(store: &StoreHandle, process: u64, round: u64) -> Result<()> {
             _ => {}
         }
     }
-    if round % 7 == 0 {
+    if round.is_multiple_of(7) {
         tickets.delete(&(CHURNED, id % 5)).await?;
     }
     Ok(())
