@@ -19,8 +19,8 @@ pub struct Migration {
     pub scanned: u64,
     /// Those that were behind, and that it has rewritten.
     pub rewritten: u64,
-    /// Those whose index entries were wrong. Another client had changed them, or a function that an index's
-    /// closure calls now gives other keys.
+    /// Those that were indexed under other keys than they have now. Another client had changed the record,
+    /// or a function that an index's closure calls now gives other keys.
     pub reindexed: u64,
     /// Those that it could not read or write. They may still be behind.
     pub failed: u64,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use metrics::{Counter, Gauge};
 use parking_lot::Mutex;
 
+use super::source::Source;
 use crate::backend::Survey;
 
 /// What a group has yet to do, as [`Consumer::backlog`](crate::Consumer::backlog) gives it.
@@ -24,13 +25,12 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    pub(super) fn of(survey: &Survey) -> Self {
-        Self {
-            messages: survey.length.min(survey.pending + survey.fresh) + survey.replays(),
-            age: survey.age,
-            delayed: survey.delayed,
-            dead_letters: survey.dead_letters(),
-        }
+    pub(super) fn of(source: &Source, survey: &Survey) -> Self {
+        let messages = survey.length.min(survey.pending + survey.fresh);
+        // Replays share the schedule and the dead letters of their outbox, which counts them.
+        let (delayed, dead_letters) =
+            if source.is_replay() { (0, 0) } else { (survey.delayed, survey.dead_letters()) };
+        Self { messages, age: survey.age, delayed, dead_letters }
     }
 }
 

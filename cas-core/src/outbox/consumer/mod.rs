@@ -168,8 +168,8 @@ impl<M> Consumer<M> {
     /// What the group has yet to do, over all partitions.
     pub async fn backlog(&self) -> Result<Backlog> {
         let group = self.group()?;
-        let surveys = group.outbox_sources().map(|source| group.survey(source));
-        Ok(try_join_all(surveys).await?.iter().map(Backlog::of).sum())
+        let surveys = try_join_all(group.sources.iter().map(|source| group.survey(source))).await?;
+        Ok(group.sources.iter().zip(&surveys).map(|(source, it)| Backlog::of(source, it)).sum())
     }
 
     /// Stops reading. It returns once the acknowledgements so far are stored, and the messages that

@@ -244,11 +244,11 @@ impl<'a> SourceReader<'a> {
         let (listed, trimmed) = join(self.overdue.refresh(&survey, &in_hand), trimming).await;
         listed?;
         survey.length = survey.length.saturating_sub(self.note_trim(trimmed));
-        if !source.is_replay() {
-            group.meters.publish(self.place, Backlog::of(&survey));
-            if let Some(time) = self.releaser.release_due(group, source, &survey).await {
-                self.survey_within(time);
-            }
+        group.meters.publish(self.place, Backlog::of(source, &survey));
+        if !source.is_replay()
+            && let Some(time) = self.releaser.release_due(group, source, &survey).await
+        {
+            self.survey_within(time);
         }
         self.plan_survey(&survey);
         Ok(())

@@ -137,7 +137,9 @@ pub async fn a_dead_letter_can_be_replayed_to_its_own_group(scene: &Scene) -> Re
     assert_eq!([letter.replay().await?, letter.replay().await?], [true, false]);
     let replayed = consumer.next().await?;
     assert_eq!((replayed.message, replayed.deliveries, replayed.id()), (0, 1, first_id));
+    assert_eq!(consumer.backlog().await?.messages, 1);
     scene.ours.transaction(async |tx| tx.ack(&replayed)).await?;
+    assert_eq!(consumer.backlog().await?.messages, 0);
     assert_eq!(work(&mut other, 1).await?, [0]);
     join(assert_idle(&mut consumer), assert_idle(&mut other)).await;
     assert!(dead_letters(&consumer).await?.is_empty());

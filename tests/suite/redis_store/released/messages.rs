@@ -125,7 +125,7 @@ async fn its_dead_letters_are_listed_and_replayed(mode: Mode) {
             finish(&store, job).await.unwrap();
         }
         assert_eq!(tallies(&store).await, [(1, 1), (2, 1), (3, 1)].into());
-        assert_eq!(store.backlog(&JOBS, GROUP).await.unwrap().dead_letters, 0);
+        assert_eq!(backlog(&store).await, [0; 3]);
     }
 }
 
