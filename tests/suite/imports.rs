@@ -1,7 +1,7 @@
 //! No files import each other in a circle.
 //!
 //! A file imports another if it names an item that is defined there, directly or through
-//! re-exports. A `mod` line or a `pub use` is not an import, and test code does not count.
+//! re-exports. A `mod` line or a `pub use` is not an import, and code for tests or rustdoc does not count.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 

@@ -78,7 +78,7 @@ pub fn parse<'a>(file: &'a str, code: &'a str) -> Module<'a> {
     let (mut rest, mut depth, mut test_depth) = (&tokens[..], 0, None);
     while let Some(&token) = rest.first() {
         let previous = tokens[..tokens.len() - rest.len()].last().copied();
-        if rest.starts_with(&["#", "[", "cfg", "(", "test", ")"]) {
+        if matches!(rest, ["#", "[", "cfg", "(", "test" | "doc", ")", ..]) {
             test_depth.get_or_insert(depth);
         }
         depth += i32::from(token == "{") - i32::from(token == "}");

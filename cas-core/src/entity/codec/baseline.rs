@@ -4,7 +4,7 @@ use super::rules::Rules;
 use super::snapshot::Snapshot;
 use super::trace::{has_trace, trace};
 use crate::entity::Versioned;
-use crate::model::Result;
+use crate::model::{Record, Result};
 
 /// Enough for an ordinary entity, so that all traces of an update share one allocation.
 const CAPACITY: usize = 512;
@@ -17,7 +17,7 @@ const LEN: usize = size_of::<usize>();
 #[derive(Debug, Default)]
 pub(super) struct Baseline<'a> {
     /// The plain fields, unless they are traced like the others.
-    pub snapshot: Option<Snapshot<'a>>,
+    snapshot: Option<Snapshot<'a>>,
     /// Each other field's trace after its length, and from `end` on, scratch space.
     traces: Vec<u8>,
     /// Where the next field to compare begins.
@@ -30,15 +30,32 @@ pub(crate) fn rough_size<T: Versioned>(entity: &T) -> usize {
     Baseline::of(entity, None).map_or(0, |baseline| baseline.end)
 }
 
+/// Copies the plain fields of `entity`.
+#[inline]
+fn fill<T: Versioned>(snapshot: &mut Snapshot<'_>, entity: &T) -> Result<()> {
+    snapshot.reset(T::SCHEMA.fields.len());
+    entity.__visit(snapshot)
+}
+
 impl<'a> Baseline<'a> {
     #[inline]
     pub(super) fn of<T: Versioned>(old: &T, mut snapshot: Option<Snapshot<'a>>) -> Result<Self> {
         if let Some(snapshot) = snapshot.as_mut().filter(|it| !it.is_current()) {
-            snapshot.fill(old)?;
+            fill(snapshot, old)?;
         }
         let mut baseline = Self { snapshot, traces: Vec::with_capacity(CAPACITY), next: 0, end: 0 };
         old.__visit(&mut baseline)?;
         Ok(baseline)
+    }
+
+    /// Leaves the plain fields of `new` for the next update, if that starts from `record`.
+    #[inline]
+    pub(super) fn leave_snapshot<T: Versioned>(&mut self, new: &T, record: &Record) {
+        if let Some(mut snapshot) = self.snapshot.take()
+            && fill(&mut snapshot, new).is_ok()
+        {
+            snapshot.leave_for(record);
+        }
     }
 
     /// Whether `value` differs from the old value's next field, which is at `index`.

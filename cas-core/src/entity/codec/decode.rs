@@ -1,13 +1,13 @@
 //! Builds an entity from its record.
 
 use super::adapter::Adapter;
+use super::copying::Copying;
 use super::flaw::Flaw;
 use super::format::{Format, absent};
 use super::guard::Notes;
 use super::packed::unreadable_pack;
 use super::reader::{Reader, StoredFields, is_wide};
 use super::rules::Fallback;
-use super::snapshot::Copying;
 use super::unpacked::Unpacked;
 use super::{flatten, id, stray};
 use crate::entity::{Schema, Versioned};

@@ -129,9 +129,8 @@ impl<'a> Draft<'a> {
     pub(crate) fn leave_snapshot<T: Versioned>(&mut self, new: &T, record: &Record) {
         // Decoding also finds gaps, foreign spellings, flattened members and the bounds of bincode's fields.
         let is_named = !matches!(T::SCHEMA.layout, Layout::Bincode { .. }) && !T::SCHEMA.flattens();
-        let is_enough = self.origin == Origin::Complete && !self.foreign && is_named;
-        if let Some(snapshot) = self.baseline.snapshot.take().filter(|_| is_enough) {
-            snapshot.leave(new, record);
+        if self.origin == Origin::Complete && !self.foreign && is_named {
+            self.baseline.leave_snapshot(new, record);
         }
     }
 

@@ -11,6 +11,7 @@ mod baseline;
 #[cfg(feature = "bincode")]
 mod bincode;
 mod blur;
+mod copying;
 mod decode;
 mod draft;
 mod flatten;

@@ -4,10 +4,10 @@ use std::marker::PhantomData;
 
 use super::adapter::{Adapter, Through};
 use super::blur::Detail;
+use super::copying::Copying;
 use super::flaw::Flaw;
 use super::likeness::Likeness;
 use super::plain::Plain;
-use super::snapshot::Copying;
 use super::trace::trace;
 
 /// Makes the value of a field that is not stored, if the field has a `default`.

@@ -6,7 +6,6 @@
 //!
 //! No other field is ever copied, so nothing that serde skips passes from one caller to the next.
 
-use std::any::Any;
 use std::hash::BuildHasher;
 use std::{array, fmt, mem};
 
@@ -14,10 +13,9 @@ use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 
 use super::adapter::Adapter;
+use super::copying::{Copying, FieldCopy};
 use super::format::{FieldVisitor, Format};
-use super::plain::Plain;
 use super::rules::Rules;
-use crate::entity::Versioned;
 use crate::model::{Key, Record, Result};
 
 /// A type keeps this many snapshots, each of a record of at most this many bytes.
@@ -35,20 +33,10 @@ struct Contents {
     record: Option<Record>,
 }
 
-type FieldCopy = Option<Box<dyn Any + Send>>;
-
 /// A snapshot that one update has borrowed. It goes back to its place when this is dropped.
 pub(super) struct Snapshot<'a> {
     place: &'a Mutex<Contents>,
     contents: Contents,
-}
-
-/// How a plain field of type `V` goes into a snapshot and comes out.
-#[derive(Debug)]
-pub struct Copying<V> {
-    store: fn(&V, &mut FieldCopy),
-    load: fn(&FieldCopy) -> Option<V>,
-    equals: fn(&V, &FieldCopy) -> bool,
 }
 
 impl Default for Snapshots {
@@ -77,20 +65,17 @@ impl Snapshot<'_> {
         self.contents.record.is_some()
     }
 
-    /// Copies the plain fields of `entity`.
+    /// Makes it ready to visit an entity of so many `fields`.
     #[inline]
-    pub fn fill<T: Versioned>(&mut self, entity: &T) -> Result<()> {
+    pub fn reset(&mut self, fields: usize) {
         self.contents.record = None;
-        self.contents.fields.resize_with(T::SCHEMA.fields.len(), || None);
-        entity.__visit(self)
+        self.contents.fields.resize_with(fields, || None);
     }
 
-    /// Leaves `entity` for the next update, if that starts from `record`.
+    /// Leaves its fields for the next update, if that starts from `record`.
     #[inline]
-    pub fn leave<T: Versioned>(mut self, entity: &T, record: &Record) {
-        if record.size() <= LARGEST_RECORD && self.fill(entity).is_ok() {
-            self.contents.record = Some(record.clone());
-        }
+    pub fn leave_for(mut self, record: &Record) {
+        self.contents.record = (record.size() <= LARGEST_RECORD).then(|| record.clone());
     }
 
     #[inline]
@@ -131,16 +116,4 @@ impl fmt::Debug for Snapshot<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Snapshot").finish_non_exhaustive()
     }
-}
-
-/// `Eq` leaves out floats, whose `==` takes `-0.0` for `0.0`.
-impl<V: Plain + Clone + Eq + Send + 'static> Copying<V> {
-    pub(super) const NEW: Self = Self {
-        store: |value, copy| match copy.as_mut().and_then(|it| it.downcast_mut::<V>()) {
-            Some(old) => old.clone_from(value),
-            None => *copy = Some(Box::new(value.clone())),
-        },
-        load: |copy| copy.as_ref()?.downcast_ref().cloned(),
-        equals: |value, copy| copy.as_ref().and_then(|it| it.downcast_ref()) == Some(value),
-    };
 }

@@ -23,6 +23,9 @@ pub struct Delivery<M> {
     /// What was published.
     pub message: M,
     /// How often the message has been delivered to the group, this time included.
+    ///
+    /// It can be too low if a member stalls while it takes the message over, and another member's
+    /// whole try and wait pass meanwhile.
     pub deliveries: u32,
     id_in_outbox: EntryId,
     pub(super) attempt: Arc<JobAttempt>,

@@ -132,7 +132,8 @@ pub async fn members_keep_the_order_through_failures(scene: &Scene) -> Result<()
         log.lock().push(delivery.message);
         tokio::task::yield_now().await;
         log.lock().push(delivery.message);
-        if fails_once(delivery.message) && delivery.deliveries == 1 { Err("once") } else { Ok(()) }
+        let is_first = log.lock().iter().filter(|&&job| job == delivery.message).count() == 2;
+        if fails_once(delivery.message) && is_first { Err("once") } else { Ok(()) }
     };
     let workers = [&scene.ours, &scene.theirs, &scene.theirs].map(|client| {
         member(client, "a").in_order().backoff(SOON).run_until(drained(client, &JOBS), 4, job)
