@@ -402,3 +402,33 @@ async fn an_ordered_worker_skips_nothing_in_a_long_outage() -> Result<()> {
     assert_eq!(done.into_inner().unwrap(), [0, 1, 2]);
     Ok(())
 }
+
+/// A runtime that nobody drives is a process that is frozen: it neither renews nor looks at its group.
+#[test]
+fn an_ordered_member_that_was_frozen_does_not_use_what_it_had_read_ahead() -> Result<()> {
+    let [frozen, lively] =
+        [(); 2].map(|()| Builder::new_current_thread().enable_time().build().unwrap());
+    let (store, patience) = (MemoryStore::new(), Duration::from_millis(200));
+    let member = || store.consumer(&JOBS, "a").in_order().redeliver_after(patience);
+    let work = async |member: &mut Consumer<u64>, jobs: std::ops::Range<u64>| {
+        for job in jobs {
+            let delivery = member.next().await?;
+            assert_eq!(delivery.message, job);
+            delivery.ack().await?;
+        }
+        Result::<()>::Ok(())
+    };
+    let mut slow = frozen.block_on(async {
+        publish(&store, Duration::ZERO, 0..40).await?;
+        let mut slow = member();
+        // Its reads have doubled, so it ends with further messages in hand.
+        work(&mut slow, 0..20).await.map(|()| slow)
+    })?;
+    let late = frozen.block_on(slow.next())?;
+    lively.block_on(async { work(&mut member(), 20..40).await })?;
+    frozen.block_on(async {
+        late.ack().await?;
+        assert!(timeout(patience, slow.next()).await.is_err());
+        Ok(())
+    })
+}

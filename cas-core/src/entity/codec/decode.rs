@@ -40,7 +40,7 @@ impl Reader<'_> {
         default: Fallback<A::Value>,
         copying: Option<Copying<A::Value>>,
     ) -> Result<A::Value> {
-        if let Some(value) = copying.and_then(|it| self.snapshot?.field(index, &it)) {
+        if let Some(value) = copying.as_ref().and_then(|it| self.snapshot?.field(index, it)) {
             return Ok(value);
         }
         let (spec, notes) = (&T::SCHEMA.fields[index], Notes::default());
@@ -62,6 +62,7 @@ impl Reader<'_> {
             }
         };
         self.foreign |= notes.may_be_foreign();
+        self.plain_is_foreign |= copying.is_some() && notes.may_be_foreign();
         value.map_err(|flaw| flaw.unreadable::<A::Value>(self.key, name))
     }
 

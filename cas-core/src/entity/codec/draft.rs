@@ -33,6 +33,7 @@ pub(crate) struct Draft<'a> {
     unpacked: Option<Box<Unpacked>>,
     /// Whether a field may be in another client's spelling.
     foreign: bool,
+    plain_is_foreign: bool,
     /// The members of the old value's flattened fields.
     parts: Option<Box<Parts>>,
     lengths: FieldLengths,
@@ -56,20 +57,21 @@ impl<'a> Draft<'a> {
         reader.snapshot = snapshot.as_ref().filter(|it| it.is_current());
         let old: T = reader.read()?;
         let origin = if reader.filled_gaps() { Origin::Incomplete } else { Origin::Complete };
-        let foreign = reader.saw_foreign();
+        let Reader { foreign, plain_is_foreign, lengths, .. } = reader;
         // Without its members, the old value can still be replaced.
         let parts = const { T::SCHEMA.flattens() }
             .then(|| Parts::of(key, &old, usize::MAX).ok().map(Box::new));
-        let (parts, lengths) = (parts.flatten(), reader.lengths);
-        let baseline = Baseline::of(&old, snapshot)?;
-        Ok((Self { origin, baseline, unpacked, foreign, parts, lengths }, Some(old)))
+        let (parts, baseline) = (parts.flatten(), Baseline::of(&old, snapshot)?);
+        let draft = Self { origin, baseline, unpacked, foreign, plain_is_foreign, parts, lengths };
+        Ok((draft, Some(old)))
     }
 
     /// Starts from nothing, to replace a record that does not decode.
     pub(crate) fn blind() -> Self {
         let (origin, baseline, lengths) =
             (Origin::Unknown, Baseline::default(), FieldLengths::new());
-        Self { origin, baseline, unpacked: None, foreign: false, parts: None, lengths }
+        let (foreign, plain_is_foreign) = (false, false);
+        Self { origin, baseline, unpacked: None, foreign, plain_is_foreign, parts: None, lengths }
     }
 
     /// The hash fields that an upgrade function has read or written.
@@ -129,7 +131,7 @@ impl<'a> Draft<'a> {
     pub(crate) fn leave_snapshot<T: Versioned>(&mut self, new: &T, record: &Record) {
         // Decoding also finds gaps, foreign spellings, flattened members and the bounds of bincode's fields.
         let is_named = !matches!(T::SCHEMA.layout, Layout::Bincode { .. }) && !T::SCHEMA.flattens();
-        if self.origin == Origin::Complete && !self.foreign && is_named {
+        if self.origin == Origin::Complete && !self.plain_is_foreign && is_named {
             self.baseline.leave_snapshot(new, record);
         }
     }

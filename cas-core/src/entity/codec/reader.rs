@@ -14,7 +14,10 @@ pub struct Reader<'a> {
     pub(super) key: &'a Key,
     pub(super) source: StoredFields<'a>,
     pub(super) filled_gaps: bool,
+    /// Whether a field may be in another client's spelling, so that a write has to look at it.
     pub(super) foreign: bool,
+    /// Whether one of the plain fields was such a field. A snapshot would hide that.
+    pub(super) plain_is_foreign: bool,
     /// The members of the open flattened fields so far, which later ones are not shown.
     pub(super) taken: Option<Parts>,
     pub(super) lengths: FieldLengths,
@@ -58,6 +61,7 @@ impl<'a> Reader<'a> {
             source,
             filled_gaps,
             foreign,
+            plain_is_foreign: false,
             taken: None,
             lengths,
             snapshot: None,
@@ -67,11 +71,6 @@ impl<'a> Reader<'a> {
     /// Whether a field came from its default or from the key, so that a write has to store it.
     pub(super) fn filled_gaps(&self) -> bool {
         self.filled_gaps
-    }
-
-    /// Whether a field may be in another client's spelling, so that a write has to look at it.
-    pub(super) fn saw_foreign(&self) -> bool {
-        self.foreign
     }
 }
 

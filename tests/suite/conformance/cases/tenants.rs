@@ -139,7 +139,12 @@ pub async fn a_purge_that_was_cut_short_is_finished_by_the_next(scene: &Scene) -
         let count = || {
             writes += 1;
             let is_last = writes == 2;
-            async move { is_last.then(|| cut.notify_one()) }
+            async move {
+                if is_last {
+                    cut.notify_one();
+                    std::future::pending::<()>().await;
+                }
+            }
         };
         let purge = scene.ours.tap.before_each_write(count, scope.purge());
         if let Either::Right((purged, _)) = select(Box::pin(cut.notified()), Box::pin(purge)).await
