@@ -32,7 +32,8 @@ macro_rules! entities {
             text: $wrap<Option<String>>,
             twice_optional: $wrap<Option<Option<u8>>>,
             table: $wrap<BTreeMap<String, Vec<u8>>>,
-            float: $wrap<f64>,
+            // It is often absent, since a float has every write look for another client's spelling.
+            float: $wrap<Option<f64>>,
         }
 
         impl Editable for $name {
@@ -76,7 +77,7 @@ enum Edit {
     Text(Option<String>),
     TwiceOptional(Option<Option<u8>>),
     Table(BTreeMap<String, Vec<u8>>),
-    Float(f64),
+    Float(Option<f64>),
 }
 
 #[derive(Clone, Debug)]
@@ -96,7 +97,7 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Edit::Text(Some("x".repeat(20_000)))),
         2 => option::of(option::of(0..2u8)).prop_map(Edit::TwiceOptional),
         4 => btree_map("[ab]", vec(0..2u8, 0..2), 0..3).prop_map(Edit::Table),
-        4 => prop::sample::select(&[0.0, -0.0, 1.5][..]).prop_map(Edit::Float),
+        4 => option::weighted(0.3, prop::sample::select(&[0.0, -0.0, 1.5][..])).prop_map(Edit::Float),
     ];
     let writes = &[
         ("number", Some("1.0")),
