@@ -237,7 +237,8 @@ async fn messages_are_taken_once_and_only_if_they_decode() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
+/// On the real clock, a closure that seems slow would split the calls into two commits.
+#[tokio::test(start_paused = true)]
 async fn a_closure_never_sees_what_a_neighbour_left_unstored() -> Result<()> {
     #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
     #[serde(transparent)]

@@ -172,3 +172,19 @@ proptest! {
         prop_assert_eq!(trace::<PlainString>(&steps), trace::<OpaqueString>(&steps));
     }
 }
+
+/// An update of a string stores no member that it did not change, so the gap outlasts it.
+#[tokio::test]
+async fn a_snapshot_does_not_hide_a_missing_field_from_a_migration() {
+    let store = MemoryStore::new();
+    let entities: Repo<PlainString> = store.repository();
+    entities.put(PlainString::default()).await.unwrap();
+    let found = entities.inspect(&0).await.unwrap().unwrap();
+    store.set_record(&found.key, edited(&found.record, "flag", None));
+
+    entities.modify(&0, |entity| entity.number = 1).await.unwrap();
+    assert_eq!(entities.migrate().await.unwrap().rewritten, 1);
+    let record = entities.inspect(&0).await.unwrap().unwrap().record;
+    let stored: serde_json::Value = serde_json::from_slice(record.as_string().unwrap()).unwrap();
+    assert_eq!(stored["flag"], false);
+}

@@ -19,7 +19,9 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::workload::TRACKS;
 
 /// Short, so that faults often leave a call in doubt.
-const DEADLINE: Duration = Duration::from_millis(250);
+const FIRST_DEADLINE: Duration = Duration::from_millis(250);
+/// Each error gives the next call longer, up to this, since a slow machine cannot meet the first deadline.
+const LAST_DEADLINE: Duration = Duration::from_secs(4);
 /// Only a request that is stuck goes unanswered for this long.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// Leaves the processor to the workload.
@@ -53,9 +55,7 @@ pub struct Requests {
 
 impl Requests {
     pub fn start(stores: &[StoreHandle], is_partitioned: bool) -> Self {
-        let policy = RetryPolicy::default().deadline(DEADLINE);
-        let stores: Vec<_> = stores.iter().map(|store| store.with_retry_policy(policy)).collect();
-        let stop = Arc::new(AtomicBool::new(false));
+        let (stores, stop) = (stores.to_vec(), Arc::new(AtomicBool::new(false)));
         let is_stopped = Arc::clone(&stop);
         let task = tokio::spawn(async move {
             let (mut receipts, mut doubts) = (Vec::new(), 0);
@@ -101,14 +101,15 @@ async fn pay(tx: Transaction, request: u64, is_partitioned: bool) -> Result<Rece
 
 /// Repeats the request through any store until it is answered. One call in eight is dropped midway.
 async fn send(stores: &[StoreHandle], request: u64, is_partitioned: bool) -> (Receipt, usize) {
-    let (mut doubts, began) = (0, Instant::now());
+    let (mut doubts, mut deadline, began) = (0, FIRST_DEADLINE, Instant::now());
+    let mut last_error = None;
     loop {
-        assert!(began.elapsed() < PATIENCE, "request {request} is never answered");
+        assert!(began.elapsed() < PATIENCE, "request {request} is never answered: {last_error:?}");
         let store = fastrand::choice(stores).expect("there are stores");
+        let store = store.with_retry_policy(RetryPolicy::default().deadline(deadline));
         let call =
             store.transaction_once(request.to_string(), |tx| pay(tx, request, is_partitioned));
-        let patience =
-            if fastrand::u8(..8) == 0 { Duration::from_millis(1) } else { 60 * DEADLINE };
+        let patience = if fastrand::u8(..8) == 0 { Duration::from_millis(1) } else { PATIENCE };
         match timeout(patience, call).await {
             Ok(Ok(receipt)) => return (receipt, doubts),
             Ok(Err(error)) => {
@@ -118,6 +119,8 @@ async fn send(stores: &[StoreHandle], request: u64, is_partitioned: bool) -> (Re
                     "{error}"
                 );
                 doubts += usize::from(error.may_have_written());
+                deadline = LAST_DEADLINE.min(deadline.mul_f32(1.25));
+                last_error = Some(error);
                 sleep(PAUSE).await;
             }
             Err(_) => doubts += 1,

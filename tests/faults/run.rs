@@ -7,6 +7,7 @@ use cas_core::{ErrorKind, Key, Settings, StoreHandle};
 use cas_redis::{Builder, RedisStore};
 use fastrand::Rng;
 use futures_util::future::join_all;
+use tokio::sync::Semaphore;
 
 use crate::cached::CachedReaders;
 use crate::indexes::Indexed;
@@ -25,6 +26,9 @@ use crate::workload::{RedisOutsider, Workload};
 /// The store that remembers no recent records.
 const FORGETFUL_STORE: usize = 2;
 const CONNECTION_TRIES: u32 = 100;
+
+/// Unoptimized, one run keeps two cores busy. Three at once would spend most of their time on timeouts.
+static RUNS_AT_ONCE: Semaphore = Semaphore::const_new(if cfg!(debug_assertions) { 1 } else { 3 });
 
 /// The number in the environment variable `name`, if that is set.
 fn setting<T: FromStr>(name: &str) -> Option<T> {
@@ -45,6 +49,7 @@ pub fn fault_count() -> usize {
 }
 
 pub async fn run<N: Nemesis>() {
+    let _permit = RUNS_AT_ONCE.acquire().await;
     let mut rng = seeded(N::NAME);
     let calls = setting("FAULTS_CALLS").unwrap_or(6_000);
     let faults = schedule(N::FAULTS, fault_count(), &mut rng);
