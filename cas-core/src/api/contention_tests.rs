@@ -197,8 +197,12 @@ async fn transactions_on_few_keys_take_turns() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn transactions_share_turns_though_each_has_a_key_of_its_own() {
+async fn transactions_share_turns_though_each_has_a_request_key() {
     contend(48, 3, &[(Work::Request, 600)], 800).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn transactions_share_turns_though_each_has_a_key_of_its_own() {
     contend(48, 3, &[(Work::Purchase, 600)], 800).await;
 }
 
