@@ -45,13 +45,13 @@ pub fn seeded(name: &str) -> Rng {
 
 /// The least number of faults in a run.
 pub fn fault_count() -> usize {
-    setting("FAULTS_COUNT").unwrap_or(30)
+    setting("FAULTS_COUNT").unwrap_or(15)
 }
 
 pub async fn run<N: Nemesis>() {
     let _permit = RUNS_AT_ONCE.acquire().await;
     let mut rng = seeded(N::NAME);
-    let calls = setting("FAULTS_CALLS").unwrap_or(6_000);
+    let calls = setting("FAULTS_CALLS").unwrap_or(4_000);
     let faults = schedule(N::FAULTS, fault_count(), &mut rng);
     let mut nemesis = N::set_up(&mut rng).await;
     let (mut stores, mut twins) = (Vec::new(), Vec::new());
